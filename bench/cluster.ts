@@ -225,39 +225,53 @@ async function tls({ here, there, directory }: Rig): Promise<void> {
   await Promise.all(pairs[1].map((connection) => connection.close()));
 }
 
-/** The scraped cluster is another one, since a process goes on timing its work after its first scrape. */
+/** Messages a second while `window` sends are kept unconfirmed for a quarter of a second. */
+async function burst(path: Path, window: number): Promise<number> {
+  const [body, startMs] = [randomBytes(1024), performance.now()];
+  let sent = 0;
+  const keepSending = async (): Promise<void> => {
+    for (; performance.now() - startMs < 250; sent++) await path.send(body, "");
+  };
+  await Promise.all(Array.from({ length: window }, keepSending));
+  return (1000 * sent) / (performance.now() - startMs);
+}
+
+/**
+ * A process goes on timing its work after its first scrape, so the scraped cluster is a second one. Two clusters differ
+ * by several percent anyway, so they are compared before that scrape too.
+ */
 async function scraping({ here, there, directory }: Rig): Promise<void> {
   const { servers, processes } = await launchRelais("cluster", join(directory, "scraped"));
   const urls = processes.flatMap(({ role, http }) => (/shard|manager/.test(role) ? `http://${http}/metrics` : []));
-  const pairs = [
-    [here, there],
-    [await connect({ servers, zone: "zone-0" }), await connect({ servers, zone: "zone-1" })],
-  ] as const;
+  const pair = [await connect({ servers, zone: "zone-0" }), await connect({ servers, zone: "zone-1" })] as const;
+  for (const producer of [here, pair[0]]) await producer.admin.configure("scraped", { shards: [0] });
+  const [plain, scraped] = [pathThrough(here, there, "scraped"), pathThrough(...pair, "scraped")];
+  for (const path of [plain, scraped]) await path.consume(() => {});
   const scrape = (): Promise<unknown> => Promise.all(urls.map(async (url) => (await fetch(url)).text()));
-  await scrape();
-  for (const [bodyBytes, window] of [
-    [1024, 1000],
-    [1024, 16],
-  ] as const) {
+
+  /** The logarithm of the second cluster's rate over the first's, and the variance of that figure. */
+  const compare = async (window: number, isScraped: boolean, turns = 120): Promise<[number, number]> => {
     const shares: number[] = [];
-    for (let round = 0; round < 9; round++) {
-      const rates = [0, 0];
-      for (const index of round % 2 === 0 ? [0, 1] : [1, 0]) {
-        const [producer, receiver] = pairs[index] as readonly [Connection, Connection];
-        const address = `queue:scraped.${window}-${round}`;
-        await producer.admin.configure(address, { shards: [0] });
-        // Once in the 3 s that count, which is five times as often as the chart asks for.
-        const scraped = index === 1 && sleep(3000).then(scrape);
-        rates[index] = (
-          await measureFlow(pathThrough(producer, receiver, address), { bodyBytes, window, seconds: 3, yield: 1 }, {})
-        ).value;
-        await scraped;
-      }
-      shares.push((rates[1] as number) / (rates[0] as number));
+    for (let turn = 0; turn < turns; turn++) {
+      const before = await burst(plain, window);
+      // Once in 3 s of its load, which is five times as often as the chart asks for.
+      const [rate] = await Promise.all([burst(scraped, window), isScraped && turn % 12 === 0 && scrape()]);
+      shares.push(Math.log(rate / before));
     }
-    report(`What scraping costs with ${window} sends unconfirmed`, 100 * (1 - median(shares)), "%", 3);
+    const mean = shares.reduce((sum, each) => sum + each) / turns;
+    return [mean, shares.reduce((sum, each) => sum + (each - mean) ** 2, 0) / (turns - 1) / turns];
+  };
+  const windows = [1000, 16];
+  const controls: [number, number][] = [];
+  for (const window of windows) await compare(window, false, 20);
+  for (const window of windows) controls.push(await compare(window, false));
+  await scrape();
+  for (const [index, window] of windows.entries()) {
+    const [[control, controlVariance], [share, variance]] = [controls[index] ?? [0, 0], await compare(window, true)];
+    report(`What scraping costs with ${window} sends unconfirmed`, -100 * Math.expm1(share - control), "%", 3);
+    report("  its standard error", 100 * Math.sqrt(variance + controlVariance), "%");
   }
-  await Promise.all(pairs[1].map((connection) => connection.close()));
+  await Promise.all(pair.map((connection) => connection.close()));
 }
 
 const parts = { links, latency, idle, moves, tls, scraping };
