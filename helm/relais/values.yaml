@@ -12,6 +12,8 @@ topics: {}
 users: {}
 issuers: {}
 limits: {}
+# Of web pages that may use the HTTP port, such as https://ops.example.com.
+allowedOrigins: []
 directory: {}
 # Secrets that hold users' passwords. Each key is a variable for `password: { env: KEY }`, and a file for
 # `password: { file: /etc/relais/passwords/SECRET/KEY }`.
@@ -70,7 +72,6 @@ connectionManager:
     annotations: {}
   # As in a container, such as { name: OTEL_EXPORTER_OTLP_ENDPOINT, value: "http://collector:4318" }.
   env: []
-  # Such as --allowed-origins=https://ops.example.com.
   extraArgs: []
   podAnnotations: {}
   nodeSelector: {}

@@ -34,6 +34,8 @@ export interface AccessRecord {
   readonly users: Readonly<Record<string, UserRecord>>;
   readonly issuers: Readonly<Record<string, IssuerRecord>>;
   readonly limits: Quotas;
+  /** Web pages from these may use the HTTP ports, besides those in a connection manager's flag. */
+  readonly allowedOrigins?: readonly string[];
 }
 
 export const noAccessRules: AccessRecord = { users: {}, issuers: {}, limits: {} };

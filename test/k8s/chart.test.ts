@@ -163,8 +163,8 @@ test.each([
 });
 
 test("the examples' configuration is one that the broker takes", async () => {
-  const { find } = await render(...production);
-  expect(
-    parseConfig(Buffer.from(find("Secret", "config").data["config.json"], "base64").toString()).destinations,
-  ).toHaveLength(1);
+  const { find } = await render(...production, "--set", "allowedOrigins={https://ops.example.com}");
+  const config = parseConfig(Buffer.from(find("Secret", "config").data["config.json"], "base64").toString());
+  expect(config.destinations).toHaveLength(1);
+  expect(config.allowedOrigins).toEqual(["https://ops.example.com"]);
 });

@@ -126,6 +126,34 @@ test("foreign hosts and origins are refused on every path, and allowed origins g
   await expect(startBroker({ allowedOrigins: [`${origin}/`] })).rejects.toThrow(/no path/);
 });
 
+test("origins in the configuration add to the option's, change without a restart, and are for administrators", async () => {
+  const [fixed, first, second] = ["fixed", "first", "second"].map((name) => `https://${name}.example.com`);
+  const { broker, as } = await guardedBroker(
+    { keeper: { rights: { administer: ["queue:>"] } } },
+    { allowedOrigins: [first] },
+    { allowedOrigins: [fixed] },
+  );
+  const statuses = () =>
+    Promise.all(
+      [fixed, first, second].map(async (origin) => (await ask(broker.http, "/", { headers: { origin } })).status),
+    );
+  const [{ admin }, keeper, merge] = [await as("admin"), await as("keeper"), { merge: true }];
+  expect(await statuses()).toEqual([200, 200, 403]);
+  await expect(keeper.admin.apply({ allowedOrigins: [second] }, merge)).rejects.toMatchObject({
+    code: "PERMISSION_DENIED",
+  });
+  for (const allowedOrigins of [second, [`${second}/`], ["*"], ["null"], [[second]], 7])
+    await expect(admin.apply({ allowedOrigins }, merge)).rejects.toThrow(/at allowedOrigins.*no path/);
+
+  expect(await admin.apply({ allowedOrigins: [second] }, merge)).toEqual([
+    `set allowedOrigins to ["${second}"] (was ["${first}"])`,
+  ]);
+  await admin.apply({ limits: { consumers: 5 } }, merge);
+  expect(await statuses()).toEqual([200, 403, 200]);
+  await admin.apply({});
+  expect(await statuses()).toEqual([200, 403, 403]);
+});
+
 test("calls need a login, keep to its rights and limits, and wrong passwords lock out", async () => {
   const shopper = { rights: { send: ["queue:orders"] }, limits: { connections: 1 } };
   const { broker, as } = await guardedBroker({ shop: shopper }, { queues: { orders: {}, secret: {} } });

@@ -81,6 +81,10 @@ export class Gatekeeper {
     return this.hasUsers || this.settings.isExposed === true;
   }
 
+  get allowedOrigins(): readonly string[] {
+    return this.rules.allowedOrigins ?? [];
+  }
+
   get connectionCount(): number {
     return this.total.counts.connections;
   }

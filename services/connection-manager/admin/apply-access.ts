@@ -36,7 +36,7 @@ export async function planAccess(
       ...shown,
       jwks: jwks && `${crc32(JSON.stringify(jwks))}`,
     })),
-    ...differences("", { limits: current.limits }, { limits: wanted.limits }),
+    ...differences("", brokerWide(current), brokerWide(wanted)),
   ];
   const commit = async (): Promise<void> => {
     if (changes.length === 0) return;
@@ -47,7 +47,7 @@ export async function planAccess(
   return { changes, commit };
 }
 
-/** Adds a backup's users, issuers and limits. Those that exist stay as they are, so nobody is locked out. Returns notes. */
+/** Adds a backup's users, issuers, limits and origins. Those that exist stay as they are, so nobody is locked out. Returns notes. */
 export async function restoreAccess(gateway: Gateway, json: string, timeoutMs: number): Promise<string[]> {
   const { file, hashes } = parseAccess(json);
   const saved = await wantedAccess(noAccessRules, file, false);
@@ -63,6 +63,7 @@ export async function restoreAccess(gateway: Gateway, json: string, timeoutMs: n
       users: { ...current.users, ...Object.fromEntries(added) },
       issuers: { ...saved.issuers, ...current.issuers },
       limits: { ...saved.limits, ...current.limits },
+      allowedOrigins: Array.from(new Set([current, saved].flatMap(({ allowedOrigins = [] }) => allowedOrigins))),
     };
     check(gateway, wanted, { ...file, users: {} });
     row = await gateway.view.swap("access", accessRow, row?.revision ?? 0, wanted, timeoutMs);
@@ -78,12 +79,12 @@ function parseAccess(json: string): { file: ConfigFile; hashes: Map<string, stri
   const hashes = new Map<string, string | undefined>();
   let config: object;
   try {
-    const { users, issuers, limits } = JSON.parse(json) as AccessRecord;
+    const { users, issuers, limits, allowedOrigins } = JSON.parse(json) as AccessRecord;
     const bare = Object.entries(users).map(([name, { passwordHash, ...user }]) => {
       hashes.set(name, passwordHash?.toString());
       return [name, user];
     });
-    config = { users: Object.fromEntries(bare), issuers, limits };
+    config = { users: Object.fromEntries(bare), issuers, limits, allowedOrigins };
   } catch {
     throw invalidConfig(["users"], "they are not as a backup has them");
   }
@@ -117,7 +118,12 @@ async function wantedAccess(current: AccessRecord, file: ConfigFile, merge: bool
     else issuers.set(name, checkIssuer(name, config));
   }
   const limits = checkQuotas(merge ? merged(current.limits, file.limits ?? {}) : file.limits);
-  return { users: Object.fromEntries(users), issuers: Object.fromEntries(issuers), limits };
+  const allowedOrigins = file.allowedOrigins ?? (merge ? current.allowedOrigins : undefined);
+  return { users: Object.fromEntries(users), issuers: Object.fromEntries(issuers), limits, allowedOrigins };
+}
+
+function brokerWide({ limits, allowedOrigins = [] }: AccessRecord): object {
+  return { limits, allowedOrigins };
 }
 
 function check({ gatekeeper: { settings } }: Gateway, wanted: AccessRecord, file: ConfigFile): void {

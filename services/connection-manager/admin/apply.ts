@@ -31,8 +31,9 @@ export async function apply(
     !merge ||
     file.autoCreate !== undefined ||
     file.limits !== undefined ||
+    file.allowedOrigins !== undefined ||
     file.directory.size + Object.keys({ ...file.users, ...file.issuers }).length > 0;
-  if (isBrokerWide) pass.requireAdministrator("change users, limits or the directory");
+  if (isBrokerWide) pass.requireAdministrator("change users, limits, origins or the directory");
   for (const { section, address, config } of file.destinations) {
     if (Object.keys(config as object).length === 0) pass.requireTouch(address, "create");
     else pass.requireCharge(address);

@@ -22,6 +22,7 @@ export interface ConfigFile {
   readonly users: Record<string, unknown>;
   readonly issuers: Record<string, unknown>;
   readonly limits: unknown;
+  readonly allowedOrigins: string[] | undefined;
 }
 
 /** Checks all that can be checked without knowing the cluster. */
@@ -56,6 +57,7 @@ export function parseConfig(json: string): ConfigFile {
     users,
     issuers,
     limits,
+    allowedOrigins: sections.allowedOrigins,
     autoCreate: sections.autoCreate,
     destinations: Array.from(destinations.values()),
     directory: new Map(entries),

@@ -9,6 +9,7 @@ import { describe, quote, RelaisError } from "../../../lib/errors/relais-error.j
 import { aKey, timerMsMax } from "../../../lib/errors/settings.js";
 import { deadLetterSuffix, formatAddress, parseAddress, temporaryShard } from "../../../lib/message/address.js";
 import { durationMsMax, heartbeatMsMax, heartbeatMsMin, priorityMax } from "../../../lib/message/limits.js";
+import { someOrigins } from "../http/origins.js";
 
 /** Text or a number, through one of the parsers that the command line uses too. */
 export function parsed<Value>(expected: string, parse: (text: string) => Value): z.ZodType<Value> {
@@ -113,6 +114,7 @@ const named = z.custom<Record<string, unknown>>(
   (value) => isMapping(value),
   "it must be a mapping of names to their settings",
 );
+const originsMax = 1000;
 const absent = z.never("this broker does not offer these");
 const fileSchema = section({
   autoCreate: flag,
@@ -122,6 +124,9 @@ const fileSchema = section({
   users: named,
   issuers: named,
   limits: z.unknown(),
+  allowedOrigins: z
+    .custom<string[]>(someOrigins.accepts, `it must be ${someOrigins.expected}`)
+    .refine((origins) => origins.length <= originsMax, `it may have ${originsMax} origins`),
   routes: absent,
   connectors: absent,
 });

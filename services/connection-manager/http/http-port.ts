@@ -73,7 +73,7 @@ export class HttpPort {
 
   private async answer(request: IncomingMessage, response: ServerResponse): Promise<Reply> {
     const { url = "", method = "", headers } = request;
-    checkOrigin(request, this.rules);
+    checkOrigin(request, this.rules, this.access?.gatekeeper.allowedOrigins);
     if (headers.origin !== undefined) response.setHeader("access-control-allow-origin", headers.origin);
     const [path = ""] = url.split("?");
     const route = this.routes.find((each) => each.path.test(path));
