@@ -32,8 +32,6 @@ export interface BackupReport {
   bytes: number;
   /** XA branches that were in doubt. The backup has them as if they were rolled back. */
   preparedXids: string[];
-  /** What the backup lacks. */
-  notes: string[];
 }
 
 export interface RestoreReport extends Omit<BackupReport, "bytes"> {
@@ -48,11 +46,11 @@ const commonRules = { onProgress: aFunction, signal: aSignal };
 export async function backUp(channel: Channel, path: string, options: BackupOptions): Promise<BackupReport> {
   checkValue("A backup's file", path, aText);
   checkSettings("backup", options, commonRules);
-  const report: BackupReport = { atMs: 0, messages: 0, bytes: 0, preparedXids: [], notes: [] };
+  const report: BackupReport = { atMs: 0, messages: 0, bytes: 0, preparedXids: [] };
   async function* blocks(): AsyncGenerator<Block> {
     const begun = await channel.call({ $case: "beginBackup", value: {} }, "beginBackup");
     const head = begun.head as BackupHead;
-    Object.assign(report, { atMs: head.atMs, preparedXids: head.preparedXids, notes: head.notes });
+    Object.assign(report, { atMs: head.atMs, preparedXids: head.preparedXids });
     try {
       yield { $case: "head", value: head };
       for (let cursor of begun.cursors) {
@@ -106,7 +104,7 @@ async function load(
     messages: 0,
     skipped: 0,
     preparedXids: head.preparedXids,
-    notes: [...head.notes],
+    notes: [],
   };
   const run = `${head.id} ${name}`.trim();
   let [step, nextStep] = [0, 0];

@@ -39,9 +39,9 @@ function watched(verb: string): BackupOptions {
   };
 }
 
-function printBackup(file: string, { messages, bytes, atMs, preparedXids, notes }: BackupReport): string {
+function printBackup(file: string, { messages, bytes, atMs, preparedXids }: BackupReport): string {
   const summary = `${file} has ${messages} messages in ${bytes} bytes, as of ${new Date(atMs).toISOString()}.`;
-  return [summary, ...notes, ...branchNotes(preparedXids)].join("\n");
+  return [summary, ...branchNotes(preparedXids)].join("\n");
 }
 
 function printRestore({ messages, skipped, atMs, preparedXids, notes }: RestoreReport): string {

@@ -18,6 +18,7 @@ import type { CopiedCluster } from "../shard/recovery/records-copy.js";
 import type { VolumeReport } from "../shard/recovery/volume-report.js";
 import { isRepaired } from "../shard/replication/log-match.js";
 import { bestFirst, copiesOf, type PodCopy } from "./copies.js";
+import { setupOf } from "./setup-of.js";
 
 /** Epochs and versions leap past any that a missing volume or a running process can have seen. */
 const leap = 1000;
@@ -160,10 +161,9 @@ function planDestinations(reports: readonly VolumeReport[]): Map<string, Destina
   for (const definition of reports.flatMap(({ definitions }) => definitions)) {
     const { address, version, generation, deleted, layout, settings, deadLetterSettings } = definition;
     if (layout === undefined || !isNewer(address, version)) continue;
-    // A journal has the settings in force, but not how they were written.
     const before = records.get(address)?.generation === generation ? records.get(address) : undefined;
-    const main = { ...before?.main, settings, members: futureOf(layout).length, shards: undefined };
-    const deadLetters = deadLetterSettings && { ...before?.deadLetters, settings: deadLetterSettings };
+    const main = setupOf(settings, futureOf(layout).length);
+    const deadLetters = deadLetterSettings && setupOf(deadLetterSettings);
     records.set(address, { layout, version, generation, deleted, creator: before?.creator, main, deadLetters });
   }
   return new Map(Array.from(records, ([address, record]) => [address, { ...record, version: record.version + leap }]));

@@ -1,6 +1,7 @@
 import { existsSync, readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { exportJWK, generateKeyPair, SignJWT } from "jose";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import type { Connection, QueuedMessage } from "../../client/index.js";
 import { eventually, launchRelais } from "../../scripts/launch.js";
@@ -10,7 +11,7 @@ import { BackupDesk } from "../../services/shard/serving/backup-desk.js";
 import { ShardState } from "../../services/shard/state/shard-state.js";
 import { bodiesOf, connectTo, numbers, take } from "../support/broker.js";
 import { cliFor } from "../support/cli.js";
-import { primaryOf, startCluster } from "../support/cluster.js";
+import { type Cluster, primaryOf, startCluster } from "../support/cluster.js";
 import { grpcStub } from "../support/grpc.js";
 import { guardedBroker } from "../support/logins.js";
 import { allOf, runWorker } from "../support/pipeline.js";
@@ -130,6 +131,27 @@ describe("a standalone broker", () => {
     await (await connectTo(open, { user: "shop", password: "shop" })).send("orders", 1);
   });
 
+  test("gets the issuers that its tokens need, and adds the allowed origins to its own", async () => {
+    const [file, { publicKey, privateKey }] = [freshFile(), await generateKeyPair("ES256")];
+    const issuers = {
+      company: { issuer: "https://id.example.com", audience: "shop", jwks: { keys: [await exportJWK(publicKey)] } },
+    };
+    const app = { password: undefined, token: { issuer: "company", subject: "app" }, rights: { administer: [">"] } };
+    const [saved, own] = ["https://saved.example.com", "https://own.example.com"];
+    const source = await guardedBroker({ app }, { issuers, allowedOrigins: [saved] });
+    await (await source.as("admin")).admin.backup(file);
+
+    const target = await guardedBroker({}, { allowedOrigins: [own] });
+    const token = await new SignJWT({ iss: issuers.company.issuer, sub: "app", aud: "shop" })
+      .setProtectedHeader({ alg: "ES256" })
+      .setExpirationTime("10m")
+      .sign(privateKey);
+    await expect(target.open({ token })).rejects.toMatchObject({ code: "UNAUTHENTICATED" });
+    await (await target.as("admin")).admin.restore(file);
+    const { admin } = await target.open({ token });
+    expect(await admin.apply({ users: { app }, issuers, allowedOrigins: [own, saved] }, { dryRun: true })).toEqual([]);
+  });
+
   test("restores a message that the id from its broker has taken over the limit for headers", async () => {
     const [file, broker, target] = [freshFile(), await startBroker({ logLevel: "silent" }), await emptyBroker()];
     const source = await connectTo(broker);
@@ -244,7 +266,7 @@ test("a shard takes nothing in between its hold and its cut, and gives the backu
 });
 
 describe("a cluster", () => {
-  let cluster: Awaited<ReturnType<typeof startCluster>>;
+  let cluster: Cluster;
   beforeAll(async () => {
     cluster = await startCluster();
   });
@@ -285,6 +307,36 @@ describe("a cluster", () => {
     // Otherwise there was no load.
     expect(doneCounts.size).toBeGreaterThan(2);
     for (const { address } of await source.admin.list()) await source.admin.delete(address);
+  });
+
+  test("is restored into a second cluster, where limits neither trim nor hold back what goes to a group's owner", async () => {
+    const [file, source, second] = [freshFile(), await connectTo(cluster), await startCluster()];
+    onTestFinished(() => void second.launched.kill());
+    const queues = { dropping: { members: 3 }, refusing: { members: 3 }, pinned: { shards: [2] } };
+    await source.admin.apply({ queues, topics: { news: { members: 3 } } }, { merge: true });
+    await (await source.consume("topic:news", { subscription: "s", durable: true })).close();
+    const [all, addresses] = [numbers(9000), [...Object.keys(queues), "subscription:s"]];
+    const byGroup = (bodies: unknown[]) => (bodies as number[]).toSorted((left, right) => (left % 16) - (right % 16));
+    const whenAllAreAt = async (connection: Connection) => {
+      for (const address of addresses)
+        await expect
+          .poll(() => connection.show(address), { timeout: 20_000 })
+          .toMatchObject({ ready: all.length, inFlight: 0 });
+    };
+    for (const address of [...Object.keys(queues), "topic:news"])
+      await sendEach(source, address, all, (index) => ({ group: `g${index % 16}` }));
+    await whenAllAreAt(source);
+    await source.admin.configure("dropping", { limits: { messages: 5, whenFull: "drop-oldest" } });
+    await source.admin.configure("refusing", { limits: { messages: 5 } });
+    await source.admin.backup(file);
+    for (const { address } of await source.admin.list()) await source.admin.delete(address);
+
+    const target = await connectTo(second);
+    expect(await target.admin.restore(file)).toMatchObject({ messages: 4 * all.length, notes: [] });
+    await whenAllAreAt(target);
+    for (const address of addresses) expect(byGroup(bodiesOf(await contentsOf(target, address)))).toEqual(byGroup(all));
+    expect((await target.show("dropping")).members.filter(({ ready }) => ready > 0)).toHaveLength(3);
+    expect((await target.show("pinned")).members).toMatchObject([{ shard: 2 }]);
   });
 
   test("keeps groups in order through stuck outboxes, and through a restore that loses a primary", async () => {

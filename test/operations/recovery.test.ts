@@ -8,10 +8,8 @@ import { eventually, killAll, Launched, relaisCommand, whenWhole } from "../../s
 import { startBroker } from "../../server/index.js";
 import { bodiesOf, connectTo, numbers, take } from "../support/broker.js";
 import { run } from "../support/cli.js";
-import { startCluster } from "../support/cluster.js";
+import { type Cluster, startCluster } from "../support/cluster.js";
 import { scratch } from "../support/scratch.js";
-
-type Cluster = Awaited<ReturnType<typeof startCluster>>;
 
 const relais = (...args: string[]) => run([...relaisCommand, ...args]);
 const pods = ["shard-0", "shard-1", "shard-2"];
@@ -60,9 +58,9 @@ function filesOf(directory: string) {
 }
 
 /** It ends with the test, after the test's connections. */
-function clusterForTest() {
+function clusterForTest(flags: string[] = []) {
   onTestFinished(killAll);
-  return startCluster();
+  return startCluster(flags);
 }
 
 function etcdFlag({ named }: Cluster) {
@@ -201,21 +199,73 @@ describe.concurrent("a standalone broker's journal", () => {
     });
   });
 
-  test("a backup names the destinations whose settings were rebuilt from a journal", async () => {
-    const [data, file] = [scratch(), join(scratch(), "backup")];
-    const config = { queues: { limited: { limits: { messages: 7 } } } };
-    const notesOf = async ({ admin }: Connection) => (await admin.backup(file)).notes;
-    await withBroker(data, async (connection) => {
-      await connection.admin.apply(config);
-      for (const queue of ["limited", "plain"]) await connection.send(queue, "x");
-      expect(await notesOf(connection)).toEqual([]);
+  test("repair keeps a message once that is both in its first entry and copied forward", async () => {
+    const data = scratch();
+    const segmentWith = (text: string) =>
+      readdirSync(join(data, "shard-0"))
+        .map((name) => join(data, "shard-0", name))
+        .find((path) => path.endsWith(".segment") && readFileSync(path).includes(text)) as string;
+    const [path, bytes] = await withBroker(data, async (connection) => {
+      const fill = async (count: number) => {
+        for (const _ of numbers(count)) await connection.send("bulk", new Uint8Array(MiB - KiB));
+      };
+      for (const subscription of ["a", "b"])
+        await (await connection.consume("topic:t", { subscription, durable: true })).close();
+      await connection.admin.configure("failing", { redelivery: { attempts: 1 } });
+      await connection.send("q", "only copied");
+      await fill(20);
+      await sendEach(connection, "q", ["twin", "twin"]);
+      await connection.send("topic:t", "published");
+      await connection.send("failing", "dead");
+      await (await take(await connection.consume("failing"), 1))[0].nack();
+      await fill(30);
+      const path = segmentWith("published");
+      const bytes = readFileSync(path);
+      await connection.admin.purge("bulk");
+      await eventually(() => !existsSync(firstSegment(data)) && !existsSync(path));
+      return [path, bytes] as const;
     });
-    for (const name of ["records", "destinations.copy"]) rmSync(join(data, name), { recursive: true });
+    // As if the broker had stopped before it could drop that segment.
+    writeFileSync(path, bytes);
+    damage(join(data, "shard-0", "checkpoint"), 40);
+    const { stdout } = await relais("journal", "repair", data, "--yes", "--json");
+    const texts = await withBroker(data, async (connection) => {
+      const bodies = [...(await browse(connection, "failing")), ...(await browse(connection, "failing.dlq"))];
+      for (const address of JSON.parse(stdout).replicas[0].rescueQueues) {
+        await connection.send(address, new Uint8Array(1));
+        bodies.push(...(await browse(connection, address)));
+      }
+      return bodies.filter((body) => typeof body === "string");
+    });
+    expect(texts.sort()).toEqual(["dead", "only copied", "published", "published", "twin", "twin"]);
+  });
+
+  test("settings that were rebuilt from a journal are in later backups", async () => {
+    const [data, file] = [scratch(), join(scratch(), "backup")];
+    const queues = {
+      full: {
+        limits: { bytes: 5000, messages: 7, whenFull: "drop-oldest" },
+        redelivery: { attempts: "unlimited", delay: "0ms", factor: 1.15, maxDelay: "9000ms" },
+        ...{ deadLetterQueue: "queue:plain", expiryQueue: "queue:other.dlq", ackDeadline: "300ms", exclusive: false },
+        ...{ lastValueKey: "k", dedupWindow: "5ms", overrides: { persistent: false, priority: 0, ttl: "60000ms" } },
+        ...{ producerThreshold: 0, consumerThreshold: 3, timeThreshold: "20ms" },
+      },
+      other: { limits: { whenFull: "refuse" }, redelivery: { attempts: 2 } },
+      "other.dlq": { limits: { messages: 9 } },
+      plain: {},
+    };
+    const config = { queues, topics: { news: { idleExpiry: "86400000ms" } } };
+    const copy = join(data, "destinations.copy");
+    await withBroker(data, (connection) => connection.admin.configure("other", { limits: { messages: 1 } }));
+    const stale = readFileSync(copy);
+    await withBroker(data, (connection) => connection.admin.apply(config));
+    writeFileSync(copy, stale);
+    rmSync(join(data, "records"), { recursive: true });
     await relais("recover", "records", "--data", data, "--yes");
-    await withBroker(data, async (connection) => {
-      expect(await notesOf(connection)).toEqual([expect.stringContaining("settings of queue:limited, which")]);
-      await connection.admin.apply(config);
-      expect(await notesOf(connection)).toEqual([]);
+    await withBroker(data, ({ admin }) => admin.backup(file));
+    await withBroker(scratch(), async ({ admin }) => {
+      await admin.restore(file);
+      expect(await admin.apply(config, { dryRun: true })).toEqual([]);
     });
   });
 
@@ -297,6 +347,47 @@ test("etcd is rebuilt from a current, a stale and a wiped volume, on an operator
   expect(JSON.parse((await recover("--yes", "--json")).stdout)).toMatchObject({ done: true, silentPods: [], users: 1 });
   await whenWhole(after);
   expect(await browse(after, "newer")).toEqual(["created afterwards"]);
+});
+
+test("a secure cluster's etcd is rebuilt over TLS from one volume of three", async () => {
+  const cluster = await clusterForTest(["--secure"]);
+  const tls = { ca: readFileSync(join(cluster.data, "tls/server/ca.crt"), "utf8") };
+  const recover = (...flags: string[]) =>
+    relais("recover", "records", etcdFlag(cluster), "--yes", "--wait", "2s", ...flags);
+  const etcdTls = `--etcd-tls=${join(cluster.data, "tls/internal/peer")}`;
+  const before = await connectTo(cluster, { tls });
+  await whenWhole(before);
+  await before.admin.apply({ queues: { orders: { members: 3 } } });
+  const sent = named("order", 30);
+  await Promise.all(sent.map((body) => before.send("orders", body, { group: body })));
+  await eventually(async () => {
+    const { ready, inFlight } = await before.show("orders");
+    return ready === 30 && inFlight === 0;
+  });
+  // Only a copy that is in sync has all that was confirmed.
+  await whenWhole(before);
+  // Without the placement in its copy of the records, one pod cannot tell which others there were.
+  await eventually(() => readFileSync(join(cluster.data, "shard-0", "cluster.copy")).includes('"2"'));
+
+  await Promise.all(["etcd-0", ...pods].map((name) => cluster.end(name)));
+  for (const name of ["etcd-0", "shard-1", "shard-2"]) rmSync(join(cluster.data, name), { recursive: true });
+  launch(cluster, "etcd-0");
+  const survivor = launch(cluster, "shard-0");
+  await eventually(() => survivor.output.includes("relais recover records"));
+  expect(await recover()).toMatchObject({ status: 1, stderr: expect.stringContaining("--etcd-tls") });
+  const refused = await recover(etcdTls);
+  expect(refused.status).toBe(1);
+  expect(refused.stdout.match(/goes on from shard-0.*may be lost/g)).toHaveLength(3);
+  expect(await recover(etcdTls, "--allow-missing")).toMatchObject({ status: 0 });
+
+  for (const pod of ["shard-1", "shard-2"]) launch(cluster, pod);
+  const after = await connectTo(cluster, { tls });
+  await whenWhole(after);
+  // Groups reach their owners only if the links work under their new numbers.
+  const later = named("later", 30);
+  await Promise.all(later.map((body) => after.send("orders", body, { group: body })));
+  await eventually(async () => (await after.show("orders")).ready === 60);
+  expect((await browse(after, "orders")).sort()).toEqual([...later, ...sent].sort());
 });
 
 test("a shard is forced up from a stale copy, and the copies that return give way", async () => {

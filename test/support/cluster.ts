@@ -1,13 +1,14 @@
-import type { Connection } from "../../client/index.js";
+import { afterAll, beforeAll } from "vitest";
+import { type Connection, connect } from "../../client/index.js";
 import { eventually, Launched, launchPod, launchRelais } from "../../scripts/launch.js";
 import type { RunningProcess } from "../../services/cli/running-file.js";
 import { connectTo } from "./broker.js";
 import { scratch } from "./scratch.js";
 
 /** `relais cluster`, with ways to hurt and mend its processes. */
-export async function startCluster() {
+export async function startCluster(flags: string[] = []) {
   const data = scratch();
-  const { launched, processes, servers } = await launchRelais("cluster", data);
+  const { launched, processes, servers } = await launchRelais("cluster", data, {}, flags);
   const named = (name: string) =>
     processes.find((process) => process.name === name) as RunningProcess & { pid: number };
   const exists = (pid: number) => {
@@ -40,6 +41,19 @@ export async function startCluster() {
       if (http !== undefined) await eventually(async () => (await fetch(`http://${http}/readyz`)).ok);
     },
   };
+}
+
+export type Cluster = Awaited<ReturnType<typeof startCluster>>;
+
+/** One cluster, and a connection to it, for all the tests of a file. */
+export function useCluster(onReady: (cluster: Cluster, observer: Connection) => void) {
+  let observer: Connection;
+  beforeAll(async () => {
+    const cluster = await startCluster();
+    observer = await connect({ servers: cluster.servers });
+    onReady(cluster, observer);
+  });
+  afterAll(() => observer.close());
 }
 
 export async function primaryOf(connection: Connection, address: string) {

@@ -7,7 +7,6 @@ import {
   accessRow,
   configRow,
   type DestinationRecord,
-  type Setup,
   withoutRevision,
 } from "../../../lib/coordination/cluster-view.js";
 import { RelaisError } from "../../../lib/errors/relais-error.js";
@@ -88,11 +87,11 @@ async function begin(gateway: Gateway, id: string, timeoutMs: number): Promise<b
   const records = new Map<string, Saved>([...rescueQueuesIn(cuts), ...(await recordsFor(gateway, cuts))]);
   const [shared, access] = await Promise.all([catalog.fetch("config", configRow), catalog.fetch("access", accessRow)]);
   const { cursors, estimate, subscriptions, preparedXids } = planBackup(id, cuts, records);
-  const { pauses, notes, ...sections } = setupsIn(records);
+  const { pauses, ...sections } = setupsIn(records);
   const configJson = JSON.stringify({ ...sections, autoCreate: shared?.autoCreate, directory: shared?.directory });
   const accessJson = JSON.stringify(access ? withoutRevision(access) : noAccessRules);
   return {
-    head: { id, clusterId, atMs, definitions: { configJson, pauses, subscriptions }, accessJson, preparedXids, notes },
+    head: { id, clusterId, atMs, definitions: { configJson, pauses, subscriptions }, accessJson, preparedXids },
     cursors: cursors.map((cursor) => CutCursor.encode(cursor).finish()),
     estimate,
   };
@@ -120,7 +119,6 @@ function setupsIn(records: ReadonlyMap<string, Saved>): {
   queues: object;
   topics: object;
   pauses: backup.BackupPause[];
-  notes: string[];
 } {
   const setups = Array.from(records).flatMap(([root, { main, deadLetters }]) => [
     { address: root, ...main },
@@ -139,19 +137,7 @@ function setupsIn(records: ReadonlyMap<string, Saved>): {
       delivery: settings?.deliveryPaused ?? false,
     }))
     .filter(({ sending, delivery }) => sending || delivery);
-  const notes = setups
-    .filter(isUnwritten)
-    .map(
-      ({ address }) =>
-        `The backup lacks the settings of ${address}, which were rebuilt from a journal. Apply its configuration again.`,
-    );
-  return { queues: section("queue:"), topics: section("topic:"), pauses, notes };
-}
-
-/** A journal has the settings in force, but not the configuration that they came from. */
-function isUnwritten({ config, settings = {}, members = 1 }: Setup): boolean {
-  const { sendingPaused: _sending, deliveryPaused: _delivery, ...configured } = settings;
-  return config === undefined && (members > 1 || Object.values(configured).some((value) => value !== undefined));
+  return { queues: section("queue:"), topics: section("topic:"), pauses };
 }
 
 function cursorFrom(bytes: Uint8Array): CutCursor {

@@ -68,7 +68,8 @@ function store(step: Step, queue: Queue, { sizes, runs }: RestoreStep, bodies: B
     index += count;
   }
   const copies = Array.from(byOwner, ([owner, spans]) => {
-    const taker = owner === step.shard ? queue : openOutbox(step, destination, wayTo(owner, address, Cargo.KEYED));
+    // As shared cargo they are neither held back by a full queue nor make it drop its oldest.
+    const taker = owner === step.shard ? queue : openOutbox(step, destination, wayTo(owner, address, Cargo.SHARED));
     return { queueId: taker.id, spans };
   });
   const offset = step.addBody(bodies);

@@ -1,8 +1,11 @@
 import type { Messages, Record, Relocated, Stored } from "../../../gen/relais/internal/v1/journal.js";
+import type { Disk } from "../../../lib/host/disk.js";
 import { WireCursor, wireSized } from "../../../lib/message/wire-cursor.js";
 import { type Entry, recordsOf } from "../journal/entry.js";
+import { gone, slotsPerChunk, staged } from "../state/chunk.js";
 import type { ShardState } from "../state/shard-state.js";
 import { bareDefinition } from "./renumber.js";
+import { Repeats } from "./repeats.js";
 
 type Kind = NonNullable<Record["kind"]>;
 
@@ -22,6 +25,7 @@ export class LenientReplay {
   /** By the id of their live queue. They wait for the end, since only then is it known which ids are free. */
   private readonly strays = new Map<number, { stored: Stored; position: number }[]>();
   private readonly rescuedIds = new Set<number>();
+  private readonly repeats = new Repeats();
 
   constructor(
     private readonly state: ShardState,
@@ -50,7 +54,7 @@ export class LenientReplay {
   }
 
   /** Call it after the last entry. */
-  finish(): void {
+  async finish(disk: Disk, directory: string): Promise<void> {
     const { state } = this;
     for (const [origin, strays] of this.strays) {
       if (!state.queues.has(origin)) continue;
@@ -61,6 +65,14 @@ export class LenientReplay {
         const copies = stored.copies.map((copy) => ({ ...copy, queueId: id }));
         state.apply({ kind: { $case: "stored", value: { ...stored, copies } } }, position);
       }
+    }
+    await this.repeats.remove(disk, directory, state);
+    for (const address of this.rescued) {
+      const queue = state.queuesByAddress.get(address);
+      if (queue === undefined || queue.size > 0) continue;
+      state.apply({ kind: { $case: "queueDeleted", value: queue.id } }, 0);
+      state.destinations.delete(address);
+      this.rescued.delete(address);
     }
   }
 
@@ -85,6 +97,7 @@ export class LenientReplay {
         return messages && { ...kind, value: { ...kind.value, messages } };
       }
       case "transferred": {
+        this.repeats.noteTransfer(kind.value.messages?.queueId ?? 0, kind.value.toQueueId);
         const messages = this.trusted(kind.value.messages);
         return messages && state.queues.has(kind.value.toQueueId)
           ? { ...kind, value: { ...kind.value, messages } }
@@ -147,12 +160,19 @@ export class LenientReplay {
     return undefined;
   }
 
+  /** One from before the first hole is known by its sequence. Its transaction's commit may be in a hole, though. */
+  private hasOriginal(queueId: number, sequence: number): boolean {
+    if (sequence >= (this.trustedBelow?.get(queueId) ?? 0)) return false;
+    const state = this.state.queues.get(queueId)?.chunkOf(sequence)?.states[sequence % slotsPerChunk] ?? gone;
+    return state !== gone && state !== staged;
+  }
+
   /** Undefined if all the messages have been seen before. */
-  private asStored({ queueId, offset, sequences }: Relocated, { bytes }: Entry): Stored | undefined {
+  private asStored({ queueId, offset, sequences }: Relocated, { bytes, position }: Entry): Stored | undefined {
     const seen = this.relocated.get(queueId) ?? new Set<number>();
     this.relocated.set(queueId, seen);
     const spans = sequences.flatMap((sequence, index) =>
-      seen.has(sequence) ? [] : { firstSequence: index, count: 1 },
+      seen.has(sequence) || this.hasOriginal(queueId, sequence) ? [] : { firstSequence: index, count: 1 },
     );
     if (spans.length === 0) return undefined;
     for (const sequence of sequences) seen.add(sequence);
@@ -162,6 +182,7 @@ export class LenientReplay {
       const start = cursor.at;
       cursor.varint(bytes.length);
       cursor.at = cursor.enter(wireSized, bytes.length);
+      this.repeats.noteCopy(queueId, position, start, cursor.at - start);
       return cursor.at - start;
     });
     const count = sizes.length;

@@ -72,7 +72,7 @@ export async function salvage(disk: Disk, directory: string): Promise<Salvage> {
       },
     });
   }
-  replay.finish();
+  await replay.finish(disk, directory);
   if (found === undefined && end > 0) damage.push(new DamageError(identityPath(directory), 0, "the file is missing"));
 
   const { messagesLost, firstPosition } = removeUnreadable(state, sound);
