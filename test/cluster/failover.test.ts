@@ -2,22 +2,19 @@ import { once } from "node:events";
 import { rmSync } from "node:fs";
 import { connect as connectTcp } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { expect, test } from "vitest";
 import { type Connection, connect } from "../../client/index.js";
 import { eventually, launchRelais, whenWhole } from "../../scripts/launch.js";
 import { connectTo, numbers, take } from "../support/broker.js";
 import { run } from "../support/cli.js";
-import { primaryOf, startCluster } from "../support/cluster.js";
+import { type Cluster, primaryOf, startCluster, useCluster } from "../support/cluster.js";
 import { Ledger } from "../support/ledger.js";
 
-let cluster: Awaited<ReturnType<typeof startCluster>>;
+let cluster: Cluster;
 let observer: Connection;
-
-beforeAll(async () => {
-  cluster = await startCluster();
-  observer = await connect({ servers: cluster.servers });
+useCluster((...ready) => {
+  [cluster, observer] = ready;
 });
-afterAll(() => observer.close());
 
 /** Numbered messages, with up to 200 unconfirmed at any moment. */
 async function startFlow(queue: string) {

@@ -1,24 +1,22 @@
 import { randomBytes } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { connect as connectNats } from "@nats-io/transport-node";
-import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
-import { type Connection, connect } from "../../client/index.js";
+import { describe, expect, onTestFinished, test } from "vitest";
+import type { Connection } from "../../client/index.js";
 import { ownerOf } from "../../lib/routing/layout.js";
 import { eventually } from "../../scripts/launch.js";
 import { browsed, newQueue, newTopic, sendAll, unique } from "../conformance/kit.js";
 import { bodiesOf, numbers, take } from "../support/broker.js";
 import { cliFor } from "../support/cli.js";
-import { startCluster } from "../support/cluster.js";
+import { type Cluster, useCluster } from "../support/cluster.js";
 import { grpcStub } from "../support/grpc.js";
 import { allOf } from "../support/pipeline.js";
 
-let cluster: Awaited<ReturnType<typeof startCluster>>;
+let cluster: Cluster;
 let observer: Connection;
-beforeAll(async () => {
-  cluster = await startCluster();
-  observer = await connect({ servers: cluster.servers });
+useCluster((...ready) => {
+  [cluster, observer] = ready;
 });
-afterAll(() => observer.close());
 
 async function clustered(kind: "queue" | "topic", settings = {}) {
   const address = `${kind}:${unique()}`;

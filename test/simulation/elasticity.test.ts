@@ -43,7 +43,8 @@ test.each(seeds(8))("under random faults pods join and are drained, and nothing 
     await injectFaults(cluster, 10_000);
     for (const pod of leaving) {
       await admin.drain(pod);
-      await world.until("its files are gone", () => !cluster.volume(pod).names("/data").join().includes("shard-"));
+      const files = () => cluster.volume(pod).names("/data");
+      await world.until("only these files are left", () => `${files()}` === "cluster.copy,destinations.copy,volume");
       cluster.removePod(pod);
     }
     await world.until("the rest is whole", () => cluster.whole);

@@ -209,3 +209,12 @@ test("one held message does not keep the disk from being reclaimed", () =>
     for (const pod of cluster.podNames) cluster.start(pod);
     expect(await drain(cluster)).toEqual(["first"]);
   }));
+
+test("explain tells when a message is due by its shard's clock", () =>
+  simulate(1, async (cluster) => {
+    for (const name of cluster.managerNames) Object.assign(cluster.process(name), { skewMs: 1_200_000 });
+    const app = await cluster.connect();
+    await app.send("later", "x", { delayMs: 3_600_000 });
+    const { findings } = await app.admin.explain("later");
+    expect(findings).toMatchObject([{ cause: "delayed", text: expect.stringContaining("in 60 minutes") }]);
+  }));

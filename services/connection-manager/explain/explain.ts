@@ -9,7 +9,7 @@ import { glanceMs } from "../admin/stats.js";
 import { withFreshRoute } from "../attach.js";
 import type { Asker, Route } from "../catalog.js";
 import type { Gateway } from "../gateway.js";
-import { causes, finding, shellWord } from "./finding.js";
+import { causes, finding, managedAs } from "./finding.js";
 import { queueFindings } from "./queue-findings.js";
 import { linkFindings, replicaFindings, shardAway } from "./shard-findings.js";
 import { type Watched, watch } from "./watched.js";
@@ -23,7 +23,7 @@ export async function explain(gateway: Gateway, request: ExplainRequest, asker: 
   const parsed = parseAddress(request.address);
   const address = formatAddress(parsed);
   asker.pass.requireTouch(parsed, "consume");
-  const hasty = { ...asker, pass: asker.pass, timeoutMs: Math.min(asker.timeoutMs, glanceMs) };
+  const hasty = { ...asker, timeoutMs: Math.min(asker.timeoutMs, glanceMs) };
   return withFreshRoute(gateway, parsed, false, hasty, (route) => explainRoute(gateway, route, hasty)).catch(
     (error: RelaisError) => {
       // A subscription is in no catalog, so it may be on any shard that is away.
@@ -52,31 +52,29 @@ async function explainRoute(gateway: Gateway, { layout, target }: Route, asker: 
   await sleep(gateway.host.clock, watchMs);
   const after = await look();
 
-  const visible = (looks: (Examination | undefined)[]): QueueFacts[] =>
-    looks
-      .flatMap((each, index) => (each && before[index] && after[index] ? each.queues : []))
-      .filter((queue) => queue.topic === "" || pass.maySee(queue));
-  const watched = watch(visible(before), visible(after)).map((queue) => withoutStrangers(queue, pass));
+  const pairs = after.map((second, index) => {
+    const first = before[index];
+    return first && second && { first, second };
+  });
+
   const nowMs = gateway.host.clock.nowMs();
+  const visible = (which: "first" | "second"): QueueFacts[] =>
+    pairs
+      .flatMap((pair) => pair?.[which].queues.map((queue) => onOwnClock(queue, pair.second.nowMs - nowMs)) ?? [])
+      .filter((queue) => queue.topic === "" || pass.maySee(queue));
+  const watched = watch(visible("first"), visible("second")).map((queue) => withoutStrangers(queue, pass));
   const findings: Finding[] = links.flatMap((link, index) => {
-    const [first, second] = [before[index], after[index]];
-    if (first === undefined || second === undefined) return shardAway(address, link);
+    const pair = pairs[index];
+    if (pair === undefined) return shardAway(address, link);
+    const { first, second } = pair;
     return [...replicaFindings(gateway, address, link, second), ...linkFindings(gateway, address, link, first, second)];
   });
-  const isWhole = after.every((each, index) => each && before[index]);
   for (const queue of watched) findings.push(...queueFindings(queue, nowMs));
   if (after.some((each) => each?.sendingPaused)) {
-    const managed = shellWord(watched[0]?.topic.split(".")[0] || target.root);
-    findings.push(
-      finding(
-        "paused",
-        address,
-        "Sending is paused, so sends are refused.",
-        `Run: relais resume ${target.root && !address.startsWith("topic:") ? shellWord(address) : managed} --sending`,
-      ),
-    );
+    const advice = `Run: relais resume ${managedAs(address, watched[0]?.topic)} --sending`;
+    findings.push(finding("paused", address, "Sending is paused, so sends are refused.", advice));
   }
-  if (isWhole && address.startsWith("topic:") && after.every((each) => each?.queues.length === 0))
+  if (address.startsWith("topic:") && pairs.every((pair) => pair?.second.queues.length === 0))
     findings.push(
       finding(
         "no-subscription",
@@ -97,6 +95,13 @@ async function explainRoute(gateway: Gateway, { layout, target }: Route, asker: 
     findings: shown.sort((left, right) => rank(left) - rank(right)).slice(0, findingsMax),
     consumers: watched.flatMap(({ consumers }) => consumers.map(({ status }) => status)).slice(0, consumersMax),
   };
+}
+
+/** Each member's clock may differ from this one's, and from the others'. */
+function onOwnClock(queue: QueueFacts, aheadMs: number): QueueFacts {
+  const own = (atMs: number): number => atMs && atMs - aheadMs;
+  const groups = queue.groups.map((group) => ({ ...group, retryAtMs: own(group.retryAtMs) }));
+  return { ...queue, nextDueMs: own(queue.nextDueMs), groups };
 }
 
 function withoutStrangers(queue: Watched, pass: Pass): Watched {

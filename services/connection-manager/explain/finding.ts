@@ -37,3 +37,9 @@ export function counted(count: number, noun: string): string {
 export function shellWord(text: string): string {
   return /^[\w:./@%-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
 }
+
+/** The word for commands that pause or set up. Topics and their subscriptions go by the topic's first word. */
+export function managedAs(address: string, topic = ""): string {
+  const pattern = address.startsWith("topic:") ? address : topic;
+  return shellWord(pattern.split(".")[0] || address);
+}

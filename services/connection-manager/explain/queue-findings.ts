@@ -1,7 +1,7 @@
 import type { Finding } from "../../../gen/relais/v1/operations.js";
 import { quote } from "../../../lib/errors/relais-error.js";
 import { deadLetterSuffix } from "../../../lib/message/address.js";
-import { counted, finding, shellWord } from "./finding.js";
+import { counted, finding, managedAs, shellWord } from "./finding.js";
 import type { Watched, WatchedConsumer } from "./watched.js";
 
 const namedMax = 3;
@@ -12,7 +12,7 @@ export function queueFindings(queue: Watched, nowMs: number): Finding[] {
   const { address, staged, locked, delayed, deadLetters } = queue;
   const findings: Finding[] = [];
   const say: Say = (cause, text, advice) => findings.push(finding(cause, address, text, advice));
-  const managed = shellWord(queue.topic.split(".")[0] || address);
+  const managed = managedAs(address, queue.topic);
 
   if (queue.deliveryPaused) say("paused", "Delivery is paused.", `Run: relais resume ${managed} --delivery`);
   else aboutConsumers(queue, say);

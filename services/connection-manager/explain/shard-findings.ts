@@ -1,5 +1,6 @@
 import type { Examination } from "../../../gen/relais/internal/v1/inspection.js";
 import type { Finding } from "../../../gen/relais/v1/operations.js";
+import { wantedReplicas } from "../../../lib/coordination/cluster-view.js";
 import type { ShardLink } from "../../../lib/routing/shard-link.js";
 import type { Gateway } from "../gateway.js";
 import { counted, finding } from "./finding.js";
@@ -20,7 +21,8 @@ export function replicaFindings(
   { refusal }: Examination,
 ): Finding[] {
   const findings: Finding[] = [];
-  const { replicas = [], inSync = [], leaving } = view.shard(shard) ?? {};
+  const row = view.shard(shard);
+  const { replicas = [], inSync = [] } = row ?? {};
   const missing = replicas.filter((name) => !inSync.some(({ pod }) => pod === name));
   if (refusal !== "")
     findings.push(
@@ -31,7 +33,7 @@ export function replicaFindings(
         "Find the deepest queues with: relais top",
       ),
     );
-  if (inSync.length < replicas.length - Number(Boolean(leaving)))
+  if (row !== undefined && inSync.length < wantedReplicas(row))
     findings.push(
       finding(
         "few-replicas",

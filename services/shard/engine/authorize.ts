@@ -17,8 +17,7 @@ export function authorize({ state }: Step, { kind, guard }: ShardRequest): void 
   if (guard === undefined) return;
   const at = (address = ""): Queue | undefined =>
     state.queuesByAddress.get(address) ?? state.queuesByAddress.get(withoutDeadLetterSuffix(address));
-  const checkUse = (queue: Queue | undefined): void =>
-    queue && checkQueue(guard, queue, at(withoutDeadLetterSuffix(queue.address))?.interest);
+  const checkUse = (queue: Queue | undefined): void => queue && checkQueue(guard, queue, state.interestOf(queue));
   const checkTarget = (target: Target | undefined): void => {
     const destination = state.destinations.get(target?.root ?? "");
     if (destination !== undefined) checkTemporary(guard, destination);
@@ -68,7 +67,6 @@ export function authorize({ state }: Step, { kind, guard }: ShardRequest): void 
   }
 }
 
-/** `interest` is that of a subscription, for its dead letters too. */
 function checkQueue(guard: Guard, queue: Queue, interest: Interest | undefined): void {
   const address = interest?.pattern ?? queue.address;
   if (covers(guard.administer, address)) return;

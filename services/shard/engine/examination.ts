@@ -1,7 +1,7 @@
 // The facts from which a connection manager explains why messages wait.
 
 import type { ConsumerFacts, Examination, GroupFacts, QueueFacts } from "../../../gen/relais/internal/v1/inspection.js";
-import { deadLetterSuffix, withoutDeadLetterSuffix } from "../../../lib/message/address.js";
+import { deadLetterSuffix } from "../../../lib/message/address.js";
 import { type Chunk, delayed, held, locked, ready, slotsPerChunk, staged, waiting } from "../state/chunk.js";
 import type { Group } from "../state/group.js";
 import type { Queue } from "../state/queue.js";
@@ -25,11 +25,9 @@ export function examine(
   const links = outboxes.flatMap(({ id, outbox, size, nextSequence }) =>
     size === 0 || outbox?.staging ? [] : { id, to: outbox?.target?.shard ?? 0, size, left: nextSequence - size },
   );
-  const { epoch, busConnected } = surroundings;
   return {
-    epoch,
     nowMs,
-    busConnected,
+    busConnected: surroundings.busConnected,
     refusal,
     links,
     sendingPaused: policy.sendingPaused ?? false,
@@ -40,8 +38,7 @@ export function examine(
 function factsOf(step: Step, queue: Queue): QueueFacts {
   const { address, counts, policy, nextSequence, size } = queue;
   const { acked, redelivered, discarded } = queue.counters;
-  const { queuesByAddress } = step.state;
-  const { pattern: topic = "", user = "" } = queuesByAddress.get(withoutDeadLetterSuffix(address))?.interest ?? {};
+  const { pattern: topic = "", user = "" } = step.state.interestOf(queue) ?? {};
   const count = (state: number): number => counts[state] as number;
   const consumers = Array.from((queue.watcher as Audience | undefined)?.consumers ?? []);
   const groups = Array.from(queue.groups?.values() ?? []).filter((group) => group.size > 1);
@@ -57,7 +54,7 @@ function factsOf(step: Step, queue: Queue): QueueFacts {
     locked: count(locked),
     entered: nextSequence,
     left: nextSequence - size,
-    deadLetters: queuesByAddress.get(address + deadLetterSuffix)?.size ?? 0,
+    deadLetters: step.state.queuesByAddress.get(address + deadLetterSuffix)?.size ?? 0,
     ...nextDue(queue),
     full: whyFull(step, queue),
     acked,

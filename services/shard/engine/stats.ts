@@ -1,5 +1,4 @@
 import type { QueueStats } from "../../../gen/relais/v1/operations.js";
-import { withoutDeadLetterSuffix } from "../../../lib/message/address.js";
 import { MiB } from "../../../lib/message/limits.js";
 import { messageField } from "../../../lib/message/schema.js";
 import { type Counters, counterNames, depthOf } from "../../../lib/telemetry/rates.js";
@@ -53,8 +52,9 @@ export function gatherStats(step: Step, root: string, onAged: (step: Step, rows:
   return all;
 }
 
-function emptyRow({ state }: Step, { address, counters, destination, policy, outbox }: Queue): QueueStats {
-  const { pattern = "", user = "" } = state.queuesByAddress.get(withoutDeadLetterSuffix(address))?.interest ?? {};
+function emptyRow({ state }: Step, queue: Queue): QueueStats {
+  const { address, counters, destination, policy, outbox } = queue;
+  const { pattern = "", user = "" } = state.interestOf(queue) ?? {};
   const isOwn = counters !== destination.counters;
   const { sendingPaused = false, deliveryPaused = false } = outbox === undefined ? policy : destination.policy;
   return {

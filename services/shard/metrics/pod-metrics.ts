@@ -1,3 +1,4 @@
+import { wantedReplicas } from "../../../lib/coordination/cluster-view.js";
 import { syncTimes } from "../../../lib/host/node-disk.js";
 import type { Metrics } from "../../../lib/telemetry/metrics.js";
 import type { Pod } from "../pod.js";
@@ -41,7 +42,7 @@ export function addPodMetrics(metrics: Metrics, pod: Pod): void {
       const row = pod.view.shard(shard);
       if (primary === undefined || row === undefined) continue;
       inSync.set({ shard }, row.inSync.length);
-      wanted.set({ shard }, row.replicas.length - Number(Boolean(row.leaving)));
+      wanted.set({ shard }, wantedReplicas(row));
       for (const [name, { bytesLeft }] of primary.followers) lag.set({ shard, replica: name }, bytesLeft);
       backlog.inc({ shard }, 0);
       for (const outbox of primary.storage.state.outboxes) backlog.inc({ shard }, outbox.freeCount);

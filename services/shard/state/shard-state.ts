@@ -2,12 +2,14 @@ import type {
   Dedup,
   Definition,
   Inlet,
+  Interest,
   Messages,
   QueueCreated,
   Record,
 } from "../../../gen/relais/internal/v1/journal.js";
 import { Schedule } from "../../../lib/collections/schedule.js";
 import { assert } from "../../../lib/errors/assert.js";
+import { withoutDeadLetterSuffix } from "../../../lib/message/address.js";
 import { type Chunk, locked } from "./chunk.js";
 import { Destination } from "./destination.js";
 import { LaneState } from "./lane-state.js";
@@ -136,6 +138,11 @@ export class ShardState implements QueueContext {
     const queue = this.queues.get(id);
     if (queue === undefined) assert(false, `a record names queue ${id}, which does not exist`);
     return queue;
+  }
+
+  /** That of a subscription, for its dead letters too. */
+  interestOf({ address }: Queue): Interest | undefined {
+    return this.queuesByAddress.get(withoutDeadLetterSuffix(address))?.interest;
   }
 
   visit({ queueId, spans }: Messages, visitor: SlotVisitor): void {
