@@ -365,6 +365,19 @@ describe("a cluster", () => {
     expect(await groupsAt(standalone)).toEqual(byGroup(all));
     await changing;
 
+    // A restore waits for groups to reach their owners, or a later send could overtake them.
+    await source.admin.delete("grouped");
+    cluster.signal("nats-0", "SIGSTOP");
+    let restored = 0;
+    const waiting = source.admin.restore(file, { run: "stuck", onProgress: ({ messages }) => (restored = messages) });
+    await eventually(async () => (await source.show("grouped")).inFlight > 0);
+    await sleep(500);
+    const restoredWhileStuck = restored;
+    cluster.signal("nats-0", "SIGCONT");
+    await waiting;
+    expect(restoredWhileStuck).toBeLessThan(all.length);
+    expect(restored).toBe(all.length);
+
     await source.admin.delete("grouped");
     let killed: Promise<void>;
     const victim = (await source.status()).shards[0].primary;

@@ -24,7 +24,7 @@ import { Members } from "./members/members.js";
 import { enrol } from "./members/rosters.js";
 import { Presences } from "./presences.js";
 import { Publisher } from "./publisher.js";
-import { restoreProgress, restoreStep } from "./restore.js";
+import { afterGroupsArrive, restoreProgress, restoreStep } from "./restore.js";
 import { gatherStats } from "./stats.js";
 import type { Respond, Result, Step } from "./step.js";
 import { Subscriptions } from "./subscriptions.js";
@@ -228,7 +228,8 @@ export class Engine {
       case "restoreStep": {
         const queue = restoreStep(step, destinations, this.publisher, kind.value, attachment);
         if (queue !== undefined) this.members.sharing.of(queue.destination)?.touch();
-        break;
+        afterGroupsArrive(step, queue, this.members.forwarder, (when) => respond(when, undefined));
+        return later;
       }
       case "ack":
       case "nack":

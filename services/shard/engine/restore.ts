@@ -8,6 +8,7 @@ import type { Queue } from "../state/queue.js";
 import { inletKey } from "../state/shard-state.js";
 import { listQueues } from "./cut.js";
 import { type Destinations, moved } from "./destinations.js";
+import type { Forwarder } from "./members/forwarder.js";
 import type { Publisher } from "./publisher.js";
 import { openOutbox, wayTo } from "./queues.js";
 import { addToSpansOf, type Step } from "./step.js";
@@ -42,6 +43,21 @@ export function restoreStep(
     value: { ...progress, destination: "", closure: Closure.UNSPECIFIED, shared: false },
   });
   return queue;
+}
+
+/** Until restored messages are with their group's owner, one that is sent later could overtake them. */
+export function afterGroupsArrive(
+  step: Step,
+  queue: Queue | undefined,
+  forwarder: Forwarder,
+  action: (step: Step) => void,
+): void {
+  const outboxes = Array.from(queue?.destination.outboxes ?? []).filter(
+    ({ outbox, size }) => size > 0 && outbox?.cargo === Cargo.SHARED && !outbox.staging,
+  );
+  let awaited = outboxes.length;
+  if (awaited === 0) action(step);
+  for (const outbox of outboxes) forwarder.afterArrival(step, outbox, (later) => --awaited === 0 && action(later));
 }
 
 function nextStepOf({ state }: Step, run: number): number {
