@@ -10,7 +10,8 @@ import type { Scope } from "./scope.js";
 import { settlesOf } from "./seen.js";
 import { Settler } from "./settler.js";
 
-const hungerMs = 1000;
+/** A pulling consumer always asks, even while its app is still working on the last message. */
+const hungerMs = { asking: 1000, pulling: 10_000 };
 
 /** The broker's side of a consumer, kept up through reconnections. */
 export class Attachment implements Source {
@@ -37,13 +38,13 @@ export class Attachment implements Source {
     /** A message has come, or the consumer has ended. */
     private readonly onChange: () => void,
   ) {
-    const { consumerId, address, batching, prefetch } = consume;
+    const { consumerId, address, batching, pulling, prefetch } = consume;
     this.address = address;
     this.settler = new Settler(channel);
     this.inbox = new Inbox(
       this,
       channel.settings.clock,
-      batching ? Math.ceil(prefetch / 4) : Infinity,
+      batching && !pulling ? Math.ceil(prefetch / 4) : Infinity,
       (bytes, messages) => {
         channel.notify({ $case: "credit", value: { consumerId, bytes, messages, wanting: false } });
       },
@@ -98,7 +99,8 @@ export class Attachment implements Source {
     }
     // It may be gathering a batch, while the broker waits for it to settle a message that is being tried alone.
     if (!this.consume.batching || this.hunger || this.ended || this.settler.seen.size === 0) return;
-    this.hunger = this.channel.settings.clock.after(hungerMs, () => this.suspended || this.want());
+    const waitMs = this.consume.pulling ? hungerMs.pulling : hungerMs.asking;
+    this.hunger = this.channel.settings.clock.after(waitMs, () => this.suspended || this.want());
   }
 
   /** A stopped connection keeps no prefetched messages, which others could have and deadlines would run for. */
@@ -144,6 +146,7 @@ export class Attachment implements Source {
           this.restarts--;
           void this.followConnection();
           done(error);
+          if (this.consume.pulling) this.onChange();
         },
       );
     });

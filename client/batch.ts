@@ -65,6 +65,14 @@ export class Batch implements Consignment {
     });
   }
 
+  /** Takes a message that is encoded already, as an element of a batch. */
+  addEncoded(element: Uint8Array, done: Done<void>): void {
+    this.cutTail(undefined);
+    this.pieces.push(element);
+    this.bytes += element.length;
+    this.senders.push({ serial: 0, resolve: () => done(undefined), reject: done, withdrawn: false });
+  }
+
   transmit(placement: Placement, ticket: LaneTicket, done: Done<Sent>): void {
     this.cutTail(undefined);
     if (this.cleanUps !== undefined && !this.transmitted) this.dropWithdrawn();

@@ -26,6 +26,7 @@ export interface ChannelSettings {
   readonly heartbeatMs: number;
   readonly connectionId: string;
   readonly clientId: string;
+  readonly sharesClientId?: boolean;
   readonly zone: string;
   readonly clock: Clock;
   readonly dial: Dialer;
@@ -134,7 +135,7 @@ export class Channel {
   }
 
   private dial(): void {
-    const { dial, connectionId, clientId, zone, heartbeatMs, timeoutMs } = this.settings;
+    const { dial, connectionId, clientId, sharesClientId = false, zone, heartbeatMs, timeoutMs } = this.settings;
     this.generation++;
     this.silentMs = this.quietMs = 0;
     this.stream = dial(this.server, {
@@ -151,6 +152,7 @@ export class Channel {
     const hello = {
       connectionId,
       clientId,
+      sharesClientId,
       zone,
       generation: this.generation,
       heartbeatMs,

@@ -86,7 +86,7 @@ export class Connection {
   /** Removes a durable subscription of this connection's client id, with its messages and dead letters. */
   async unsubscribe(name: string): Promise<void> {
     checkValue("A subscription's name", name, aKey);
-    await this.#channel.tell({ $case: "unsubscribe", value: { name } });
+    await this.#channel.tell({ $case: "unsubscribe", value: { name, global: false } });
   }
 
   /** Finds a name in the directory: an address, or settings for `connect`. */

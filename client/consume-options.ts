@@ -67,10 +67,11 @@ export function toConsume(consumerId: number, address: string, options: ConsumeO
   return {
     consumerId,
     address: formatAddress(parseAddress(address, true)),
-    subscription: name === undefined ? undefined : { name, durable, shared },
+    subscription: name === undefined ? undefined : { name, durable, shared, global: false },
     windowBytes: windowBytesDefault,
     resume: undefined,
     suspended: false,
+    pulling: false,
     ...{ prefetch, selector, noLocal, exclusive, ackDeadlineMs, batching },
   };
 }

@@ -1,16 +1,26 @@
 import { RelaisError } from "../lib/errors/relais-error.js";
+import type { Attachment } from "./attachment.js";
 import type { Channel } from "./channel.js";
-import type { Consumer } from "./consumer.js";
+import type { Handlers } from "./handlers.js";
 import { Producer } from "./producer.js";
 import { Slots, type Transaction } from "./transaction.js";
 
 /** An app that works on prefetched messages without a pause would hold up its own acks and heartbeats. */
 const turnMsMax = 20;
 
+/** A consumer, as its connection and its session see it. */
+export interface Receiver {
+  readonly attachment: Attachment;
+  readonly handlers?: Handlers | undefined;
+  /** Gives out the messages that it may. */
+  pump(): void;
+  closed(): Promise<void>;
+}
+
 /** What the sessions and consumers of one connection share. */
 export class Hub {
   readonly producer: Producer;
-  readonly consumers = new Map<number, Consumer>();
+  readonly consumers = new Map<number, Receiver>();
   readonly slots = new Slots();
   /** By xid: XA branches that have begun here, and are not prepared yet. */
   readonly branches = new Map<string, { transaction: Transaction; scope: object; active: boolean }>();
@@ -22,7 +32,7 @@ export class Hub {
 
   constructor(readonly channel: Channel) {
     this.producer = new Producer(channel);
-    const each = (action: (consumer: Consumer) => void): void => this.consumers.forEach(action);
+    const each = (action: (consumer: Receiver) => void): void => this.consumers.forEach(action);
     channel.onEvent = (event) => {
       if (event.$case !== "reply" && event.$case !== "goAway")
         this.consumers.get(event.value.consumerId)?.attachment.onEvent(event);

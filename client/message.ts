@@ -13,7 +13,7 @@ import type { Scope } from "./scope.js";
 import type { Settler } from "./settler.js";
 import { inTraceOf } from "./tracing.js";
 
-export type Verdict = "ack" | "nack";
+export type Verdict = "ack" | "nack" | "reject";
 
 /** @internal The consumer that a message came from. */
 export interface Source {
@@ -31,7 +31,7 @@ export interface Origin {
 }
 
 export interface DeadLetter {
-  /** What ended its last attempt ("nack", "rollback", "crash" or "deadline"), or "expired". */
+  /** What ended its last attempt ("nack", "rollback", "crash" or "deadline"), "rejected" or "expired". */
   readonly reason: string;
   /** The address that it was in. */
   readonly origin: string;

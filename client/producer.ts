@@ -14,6 +14,7 @@ import { type Headers, MessageEncoder } from "../lib/message/encode-message.js";
 import { durationMsMax, KiB, priorityMax } from "../lib/message/limits.js";
 import { isTracing } from "../lib/telemetry/trace-api.js";
 import type { Annotations } from "../lib/telemetry/trace-context.js";
+import type { Done } from "../lib/wire/request-table.js";
 import { abortError } from "./abort.js";
 import { Batch, type Receipt } from "./batch.js";
 import type { Channel } from "./channel.js";
@@ -111,15 +112,21 @@ export class Producer {
       if (options !== undefined) checkSettings("send", options, sendRules);
       if (options?.signal?.aborted) throw abortError("The send");
       this.encoder.encode(body, options, this.channel.settings.clock.nowMs(), annotations);
-      if (target.filling?.transaction !== transaction) this.dispatch(target);
-      const batch = target.filling ?? this.startBatch(target, transaction);
-      const receipt = batch.add(options?.signal);
-      if (batch.bytes >= batchBytesTarget || batch.count >= batchMessagesTarget) this.dispatch(target);
+      const receipt = this.batchFor(target, transaction).add(options?.signal);
+      this.dispatchIfFull(target);
       return receipt;
     } catch (error) {
       transaction?.doom(asRelaisError(error));
       return Promise.reject(error);
     }
+  }
+
+  /** Sends a message that is encoded already, with its own id. It throws if the message cannot leave. */
+  forward(address: string, element: Uint8Array, transaction: Transaction | undefined, done: Done<void>): void {
+    if (this.refusal !== undefined) throw this.refusal;
+    const target = this.targets.get(address) ?? this.addTarget(address);
+    this.batchFor(target, transaction).addEncoded(element, done);
+    this.dispatchIfFull(target);
   }
 
   /** Sends the batches that are filling, without waiting for the end of the turn. */
@@ -148,6 +155,16 @@ export class Producer {
     const target = this.targets.get(address) ?? { address, root: rootOf(parsed), filling: undefined };
     this.targets.set(address, target).set(spelling, target);
     return target;
+  }
+
+  private batchFor(target: Target, transaction: Transaction | undefined): Batch {
+    if (target.filling?.transaction !== transaction) this.dispatch(target);
+    return target.filling ?? this.startBatch(target, transaction);
+  }
+
+  private dispatchIfFull(target: Target): void {
+    const { bytes, count } = target.filling as Batch;
+    if (bytes >= batchBytesTarget || count >= batchMessagesTarget) this.dispatch(target);
   }
 
   private startBatch(target: Target, transaction: Transaction | undefined): Batch {

@@ -1,7 +1,6 @@
 import type { Receipt } from "./batch.js";
 import type { ConsumeOptions } from "./consume-options.js";
-import type { Consumer } from "./consumer.js";
-import type { Hub } from "./hub.js";
+import type { Hub, Receiver } from "./hub.js";
 import type { ReceivedMessage } from "./message.js";
 import type { SendOptions } from "./producer.js";
 
@@ -10,7 +9,7 @@ export type Taker = "handler" | "receive" | "now";
 
 /** Decides how some consumers' messages are acknowledged. This one, the connection's own, leaves each to the app. */
 export class Scope {
-  readonly consumers = new Set<Consumer>();
+  readonly consumers = new Set<Receiver>();
   /** Whether messages are settled many at once, so that prefetch must not count those that the app has. */
   readonly batching: boolean = false;
 

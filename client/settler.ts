@@ -36,6 +36,7 @@ export class Settler {
   flush(): void {
     this.send("ack");
     this.send("nack");
+    this.send("reject");
   }
 
   async idle(): Promise<void> {
@@ -65,7 +66,8 @@ export class Settler {
 
   private submit(batch: SettleBatch): void {
     const { verdict, queue, messages, done } = batch;
-    const kind = { $case: verdict, value: { queue, runs: runsOf(messages), rollback: false } };
+    const value = { queue, runs: runsOf(messages), rollback: false, rejected: verdict === "reject" || undefined };
+    const kind = { $case: verdict === "ack" ? verdict : "nack", value } as const;
     this.channel.insist(
       kind,
       () => this.persisting,

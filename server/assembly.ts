@@ -1,14 +1,19 @@
 import type { Bus } from "../lib/bus/bus.js";
+import { type ClientAddresses, portOff } from "../lib/config/client-ports.js";
 import { ClusterView } from "../lib/coordination/cluster-view.js";
 import { describe } from "../lib/errors/relais-error.js";
 import type { Host } from "../lib/host/host.js";
 import type { Metrics } from "../lib/telemetry/metrics.js";
 import type { DoorwayTls } from "../services/connection-manager/access/doorway.js";
+import { AmqpSpeaker } from "../services/connection-manager/amqp/amqp-speaker.js";
+import { Lines } from "../services/connection-manager/conversation/lines.js";
 import type { GatewaySettings } from "../services/connection-manager/gateway.js";
 import { Gateway } from "../services/connection-manager/gateway.js";
 import { GrpcServer } from "../services/connection-manager/grpc/grpc-server.js";
 import { consoleRoutes } from "../services/connection-manager/http/console-routes.js";
 import { type HttpAccess, HttpPort } from "../services/connection-manager/http/http-port.js";
+import { StompSpeaker } from "../services/connection-manager/stomp/stomp-speaker.js";
+import { stompRoute } from "../services/connection-manager/stomp/web-socket.js";
 import type { ControllerSettings } from "../services/controller/controller.js";
 import { Controller } from "../services/controller/controller.js";
 import { Pod, type PodSettings } from "../services/shard/pod.js";
@@ -95,14 +100,27 @@ export class Assembly {
     return gateway;
   }
 
-  addGrpc(gateway: Gateway, address: string, tls: DoorwayTls | undefined): Promise<string> {
+  /** All but HTTP, which has to answer probes sooner. Gives the addresses that it listens on. */
+  async addClientPorts(
+    gateway: Gateway,
+    { grpc, stomp, amqp }: ClientAddresses,
+    tls: DoorwayTls | undefined,
+  ): Promise<Omit<ClientAddresses, "http">> {
     const server = new GrpcServer(gateway, tls);
-    this.atStop(() => server.stop());
-    return server.listen(address);
+    const stompLines = new Lines(gateway, (line) => new StompSpeaker(line));
+    const amqpLines = new Lines(gateway, (line) => new AmqpSpeaker(line));
+    this.atStop(() => Promise.all([server.stop(), stompLines.close(), amqpLines.close()]));
+    const listen = async (lines: Lines, address: string): Promise<string> =>
+      address === portOff ? address : lines.listen(address, tls);
+    return {
+      grpc: await server.listen(grpc),
+      stomp: await listen(stompLines, stomp),
+      amqp: await listen(amqpLines, amqp),
+    };
   }
 
-  /** With `clients` it has the console too. */
-  addHttp(
+  /** With `clients` it has the console and their protocols too. */
+  async addHttp(
     address: string,
     ready: () => boolean,
     clients?: Omit<HttpAccess, "gatekeeper"> & { gateway: Gateway },
@@ -112,9 +130,14 @@ export class Assembly {
       ready: () => this.stopping === undefined && ready(),
       metrics: () => this.loadMetrics(),
     });
-    if (clients !== undefined) routes.push(...consoleRoutes(clients.gateway));
     const access = clients && { ...clients, gatekeeper: clients.gateway.gatekeeper };
-    return this.keep(new HttpPort(address, routes, access)).listen();
+    const port = this.keep(new HttpPort(address, routes, access));
+    if (clients !== undefined) {
+      const { gateway } = clients;
+      const webSockets = this.keep(new Lines(gateway, (line) => new StompSpeaker(line)));
+      routes.push(stompRoute(webSockets), ...consoleRoutes(gateway));
+    }
+    return port.listen();
   }
 
   stop(): Promise<void> {

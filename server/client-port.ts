@@ -1,4 +1,5 @@
 import { X509Certificate } from "node:crypto";
+import { type ClientAddresses, portOff } from "../lib/config/client-ports.js";
 import { isLoopback, parseEndpoint } from "../lib/config/endpoint.js";
 import { secretOf } from "../lib/config/secrets.js";
 import { describe, RelaisError } from "../lib/errors/relais-error.js";
@@ -32,10 +33,11 @@ const needsUser =
 /** Reads the files, and keeps watching them until the assembly stops. */
 export async function openClientPort(
   assembly: Assembly,
-  addresses: readonly string[],
+  ports: ClientAddresses,
   { tls, clientCa, adminPasswordFile, plaintext, allowedOrigins = [] }: ClientPortOptions,
   log: Log,
 ): Promise<{ access: AccessSettings; tls: DoorwayTls | undefined; checkUsers(hasUsers: boolean): void }> {
+  const addresses = [ports.grpc, ports.http, ...[ports.stomp, ports.amqp].filter((address) => address !== portOff)];
   checkValue("--allowed-origins", allowedOrigins, someOrigins);
   if (clientCa !== undefined && tls === undefined)
     throw new RelaisError("INVALID_ARGUMENT", "Client certificates need TLS. Give --tls too.");

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { NatsBus } from "../lib/bus/nats-bus.js";
+import type { ClientAddresses } from "../lib/config/client-ports.js";
 import { parseEndpoint } from "../lib/config/endpoint.js";
 import { clusterReplicaCount } from "../lib/coordination/cluster-view.js";
 import { EtcdCoordinator } from "../lib/coordination/etcd-coordinator.js";
@@ -85,15 +86,15 @@ export function startShardPod(settings: ShardPodSettings): Promise<Assembly> {
 }
 
 export function startConnectionManager(
-  settings: RoleSettings & ClientPortOptions & { grpc: string; stopWait?: number },
+  settings: RoleSettings & ClientPortOptions & ClientAddresses & { stopWait?: number },
 ): Promise<Assembly> {
   return Assembly.start(async (assembly) => {
     const [log, zone] = [logFor(settings), await zoneOf(settings)];
-    const port = await openClientPort(assembly, [settings.grpc, settings.http], settings, log);
+    const port = await openClientPort(assembly, settings, settings, log);
     await joinCluster(assembly, settings, log);
     const gateway = assembly.addGateway({ ...port.access, name: settings.name, zone });
-    let grpc: string | undefined;
-    const http = await assembly.addHttp(settings.http, () => grpc !== undefined && gateway.ready, {
+    let addresses: object | undefined;
+    const http = await assembly.addHttp(settings.http, () => addresses !== undefined && gateway.ready, {
       gateway,
       tls: port.tls,
       allowedOrigins: settings.allowedOrigins,
@@ -101,10 +102,10 @@ export function startConnectionManager(
     if (port.access.isExposed && !gateway.gatekeeper.hasUsers)
       await Promise.race([gateway.view.firstListing, sleep(usersWaitMs, undefined, { ref: false })]);
     port.checkUsers(gateway.gatekeeper.hasUsers);
-    grpc = await assembly.addGrpc(gateway, settings.grpc, port.tls);
+    addresses = await assembly.addClientPorts(gateway, settings, port.tls);
     // A load balancer goes on sending clients here for a moment, and those that are sent away must not come back.
     assembly.atStop(() => sleep(settings.stopWait ?? 0));
-    log.info({ grpc, http, zone }, "the connection manager has started");
+    log.info({ ...addresses, http, zone }, "the connection manager has started");
     return assembly;
   });
 }

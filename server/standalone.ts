@@ -2,6 +2,7 @@ import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { memoryBus } from "../lib/bus/bus.js";
+import { type ClientAddresses, eachPort } from "../lib/config/client-ports.js";
 import { resolveSecrets } from "../lib/config/secrets.js";
 import { FileCoordinator } from "../lib/coordination/file-coordinator.js";
 import { aBoolean, aText, checkSettings, type Rules } from "../lib/errors/settings.js";
@@ -21,19 +22,20 @@ export interface BrokerOptions extends ClientPortOptions {
   data?: string;
   /** "host:port". By default a free port on loopback. Any other host needs a user, and `tls` or `plaintext`. */
   grpc?: string;
-  /** The same, for the console, /healthz, /readyz and /metrics. With `tls` it is HTTPS. */
+  /** The same, for the console, REST, SOAP, WebSockets, /healthz, /readyz and /metrics. With `tls` it is HTTPS. */
   http?: string;
+  /** The same, or "off". */
+  stomp?: string;
+  amqp?: string;
   /** Applied before it resolves. docs/configuration.md has the settings. */
   config?: object;
   /** "warn" by default. The log goes to standard error. */
   logLevel?: LogLevel;
 }
 
-export interface Broker {
+export interface Broker extends Readonly<ClientAddresses> {
   /** For `connect`. */
   readonly servers: string[];
-  readonly grpc: string;
-  readonly http: string;
   readonly data: string;
   /** Resolves with the cause if the broker stops serving by itself, as after a failed write. */
   readonly failed: Promise<unknown>;
@@ -47,6 +49,8 @@ const rules: Rules<BrokerOptions> = {
   config: { expected: "an object", accepts: (value) => typeof value === "object" },
   grpc: aText,
   http: aText,
+  stomp: aText,
+  amqp: aText,
   tls: aText,
   clientCa: aText,
   adminPasswordFile: aText,
@@ -58,7 +62,8 @@ const rules: Rules<BrokerOptions> = {
 /** Starts a standalone broker in this process, and resolves once it serves. */
 export async function startBroker(options: BrokerOptions = {}): Promise<Broker> {
   checkSettings("startBroker", options, rules);
-  const { grpc: grpcAddress = "127.0.0.1:0", http: httpAddress = "127.0.0.1:0", logLevel = "warn" } = options;
+  const { logLevel = "warn" } = options;
+  const wanted = await eachPort((name) => options[name] ?? "127.0.0.1:0");
   const configJson = options.config === undefined ? undefined : checkConfig(await resolveSecrets(options.config));
   return Assembly.start(async (assembly) => {
     const data = resolve(options.data ?? (await mkdtemp(join(tmpdir(), "relais-"))));
@@ -66,7 +71,7 @@ export async function startBroker(options: BrokerOptions = {}): Promise<Broker> 
     await assembly.lock(data);
     const coordinator = await FileCoordinator.open(nodeDisk, join(data, "records"));
     const host = nodeHost(memoryNetwork(), coordinator, createLog(standaloneName, logLevel));
-    const port = await openClientPort(assembly, [grpcAddress, httpAddress], options, host.log);
+    const port = await openClientPort(assembly, wanted, options, host.log);
     assembly.join(host);
     await assembly.addPod(
       memoryBus(),
@@ -79,12 +84,19 @@ export async function startBroker(options: BrokerOptions = {}): Promise<Broker> 
     if (assembly.hasFailed) throw await assembly.failed;
     if (configJson !== undefined) await applyAsBroker(gateway, configJson);
     port.checkUsers(gateway.gatekeeper.hasUsers);
-    const grpc = await assembly.addGrpc(gateway, grpcAddress, port.tls);
-    const http = await assembly.addHttp(httpAddress, () => gateway.allShardsServe, {
+    const addresses = await assembly.addClientPorts(gateway, wanted, port.tls);
+    const http = await assembly.addHttp(wanted.http, () => gateway.allShardsServe, {
       gateway,
       tls: port.tls,
       allowedOrigins: options.allowedOrigins,
     });
-    return { servers: [grpc], grpc, http, data, failed: assembly.failed, close: () => assembly.stop() };
+    return {
+      servers: [addresses.grpc],
+      ...addresses,
+      http,
+      data,
+      failed: assembly.failed,
+      close: () => assembly.stop(),
+    };
   });
 }

@@ -1,7 +1,7 @@
 import { Message, type Value } from "../../gen/relais/v1/message.js";
 import { messageField } from "./schema.js";
 import { type AppValue, decodeList, decodeMap, decodeValue, type Scalar, StreamBody, TypedValue } from "./values.js";
-import type { WireCursor } from "./wire-cursor.js";
+import { WireCursor } from "./wire-cursor.js";
 
 export type BodyKind = "none" | "text" | "bytes" | "map" | "stream" | "json" | "value";
 
@@ -9,12 +9,13 @@ export type BodyKind = "none" | "text" | "bytes" | "map" | "stream" | "json" | "
 export type PlainScalar = Exclude<Scalar, TypedValue>;
 
 const unread = Symbol("unread");
+const noBatch = new WireCursor(Buffer.alloc(0));
 
 /** Reads a message that the broker has checked. Each part is decoded when it is first asked for. */
 export class MessageView {
-  readonly #batch: WireCursor;
-  readonly #start: number;
-  readonly #end: number;
+  #batch: WireCursor;
+  #start: number;
+  #end: number;
   #body: unknown = unread;
   #decoded: Message | undefined;
   #properties: Record<string, PlainScalar> | undefined;
@@ -106,6 +107,18 @@ export class MessageView {
   /** @internal */
   get annotations(): Message["annotations"] {
     return this.#headers.annotations;
+  }
+
+  /** @internal All of it, with exact types. */
+  get content(): Message {
+    return this.#headers;
+  }
+
+  /** @internal Lets go of the content, and so of the whole delivery that it came in. */
+  discard(): void {
+    this.#batch = noBatch;
+    this.#start = this.#end = 0;
+    this.#body = this.#decoded = this.#properties = undefined;
   }
 
   get #headers(): Message {

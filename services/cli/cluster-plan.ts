@@ -1,4 +1,5 @@
 import { join } from "node:path";
+import { defaultPorts, eachPort } from "../../lib/config/client-ports.js";
 import { parseEndpoint } from "../../lib/config/endpoint.js";
 import { tlsFileNames } from "../../lib/tls/certificates.js";
 import type { ClusterAccess } from "../../server/roles.js";
@@ -67,7 +68,7 @@ export async function planCluster(
   }
   for (const index of [0, 1]) {
     const name = `connection-manager-${index}`;
-    const own = { grpc: await address(7600 + index), http: await address(7680 + index) };
+    const own = await eachPort((port) => address(defaultPorts[port] + index));
     const command = [
       ...ownCommand,
       "connection-manager",

@@ -77,8 +77,11 @@ function printExplanation({ address, findings, consumers }: ExplainResponse): st
 function printConnections({ connections, total }: ListConnectionsResponse): string {
   const rows = connections.map((each) => {
     const since = new Date(each.sinceMs).toISOString();
-    return [each.id, each.user || "-", each.clientId || "-", each.from, each.manager, since, each.consumers, each.sent];
+    const { id, user, clientId, protocol, from, manager, consumers, sent } = each;
+    return [id, user || "-", clientId || "-", protocol, from, manager, since, consumers, sent];
   });
   const more = total > rows.length ? `\nand ${total - rows.length} more` : "";
-  return table([["ID", "USER", "CLIENT ID", "FROM", "MANAGER", "SINCE", "CONSUMERS", "SENT"], ...rows]) + more;
+  return (
+    table([["ID", "USER", "CLIENT ID", "PROTOCOL", "FROM", "MANAGER", "SINCE", "CONSUMERS", "SENT"], ...rows]) + more
+  );
 }

@@ -1,14 +1,13 @@
 import { rename, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import type { ClientAddresses } from "../../lib/config/client-ports.js";
 
-export interface RunningProcess {
+export interface RunningProcess extends Readonly<Partial<ClientAddresses>> {
   readonly name: string;
   readonly role: "standalone" | "connection-manager" | "shard" | "etcd" | "nats";
   readonly pid: number;
   /** Starts it again, on the same ports. */
   readonly command: readonly string[];
-  readonly grpc?: string;
-  readonly http?: string;
   readonly data?: string;
 }
 

@@ -9,6 +9,8 @@ import { tuneRuntime } from "../../server/tune-runtime.js";
 import { duration, explained, list } from "./arguments.js";
 import { stopSignal } from "./stop-signal.js";
 
+const httpUses = "the console, REST, SOAP, WebSockets, ";
+
 export function addServerCommands(program: Command): void {
   const command = (name: string, description: string, level: string): Command =>
     program
@@ -22,11 +24,7 @@ export function addServerCommands(program: Command): void {
       .requiredOption("--etcd <list>", "etcd's members, as host:port,host:port", list)
       .option("--zone <name>", "the failure domain that it runs in")
       .option("--zone-of-node <name>", "without --zone, take the zone of this Kubernetes node")
-      .option(
-        "--http <host:port>",
-        `for ${name === "shard" ? "" : "the console, "}/healthz, /readyz and /metrics`,
-        http,
-      )
+      .option("--http <host:port>", `for ${name === "shard" ? "" : httpUses}/healthz, /readyz and /metrics`, http)
       .option("--peer-tls <directory>", "ca.crt, tls.crt and tls.key, for mutual TLS between pods")
       .option("--etcd-tls <directory>", "ca.crt for etcd, with tls.crt and tls.key if it asks for them");
   const plaintext = ["--plaintext", "allow an address beyond loopback without TLS"] as const;
@@ -37,7 +35,7 @@ export function addServerCommands(program: Command): void {
   ] as const;
   const forClients = (base: Command): Command =>
     base
-      .option("--tls <directory>", "tls.crt and tls.key, for gRPC and HTTP")
+      .option("--tls <directory>", "tls.crt and tls.key, for all ports that clients use")
       .option("--client-ca <file>", "the authorities whose client certificates log users in")
       .option("--admin-password-file <file>", 'adds the user "admin", who may do anything')
       .option(...origins)
@@ -46,8 +44,10 @@ export function addServerCommands(program: Command): void {
   // Each command loads only the code that it needs.
   forClients(command("start", "Run a standalone broker.", "warn"))
     .option("--data <directory>", "where messages are kept", "relais-data")
-    .option("--grpc <host:port>", "for clients (default: 127.0.0.1:7600)")
-    .option("--http <host:port>", "for the console, /healthz, /readyz and /metrics (default: 127.0.0.1:7680)")
+    .option("--grpc <host:port>", "for gRPC (default: 127.0.0.1:7600)")
+    .option("--http <host:port>", `for ${httpUses}/healthz, /readyz and /metrics (default: 127.0.0.1:7680)`)
+    .option("--stomp <host:port>", 'for STOMP, or "off" (default: 127.0.0.1:61613)')
+    .option("--amqp <host:port>", 'for AMQP 1.0, or "off" (default: 127.0.0.1:5672)')
     .option("--config <file>", "apply this YAML or JSON file at the start")
     .option("--free-ports", "take free ports instead of the default ones")
     .action(async (flags) => (await import("./start.js")).runStandalone(flags, stopSignal()));
@@ -89,7 +89,9 @@ export function addServerCommands(program: Command): void {
       "when stopped, serve this long as unready before clients are sent away",
       duration(timerMsMax),
     )
-    .option("--grpc <host:port>", "for clients", "127.0.0.1:7600")
+    .option("--grpc <host:port>", "for gRPC", "127.0.0.1:7600")
+    .option("--stomp <host:port>", 'for STOMP, or "off"', "127.0.0.1:61613")
+    .option("--amqp <host:port>", 'for AMQP 1.0, or "off"', "127.0.0.1:5672")
     .action((flags) => runRole(async () => (await import("../../server/roles.js")).startConnectionManager(flags)));
 
   program

@@ -1,4 +1,5 @@
 import { resolve } from "node:path";
+import { type ClientAddresses, defaultPorts, eachPort, portNames, portOff } from "../../lib/config/client-ports.js";
 import { asRelaisError } from "../../lib/errors/relais-error.js";
 import type { ClientPortOptions } from "../../server/client-port.js";
 import type { LogLevel } from "../../server/log-level.js";
@@ -8,10 +9,8 @@ import { readConfig } from "./read-config.js";
 import { ownCommand, removeRunning, writeRunning } from "./running-file.js";
 import { firstSteps } from "./welcome.js";
 
-interface StartFlags extends ClientPortOptions {
+interface StartFlags extends ClientPortOptions, Partial<ClientAddresses> {
   readonly data: string;
-  readonly grpc?: string;
-  readonly http?: string;
   readonly config?: string;
   readonly freePorts?: boolean;
   readonly logLevel: LogLevel;
@@ -22,23 +21,34 @@ export async function runStandalone(flags: StartFlags, stopped: Promise<undefine
   const broker = await startBroker({
     ...{ tls, clientCa, adminPasswordFile, plaintext, allowedOrigins },
     data: flags.data,
-    grpc: flags.grpc ?? (await chooseAddress(7600, freePorts)),
-    http: flags.http ?? (await chooseAddress(7680, freePorts)),
+    ...(await eachPort((name) => flags[name] ?? chooseAddress(defaultPorts[name], freePorts))),
     logLevel,
     config: flags.config === undefined ? undefined : await readConfig(flags.config),
   });
-  const { data, grpc, http } = broker;
-  const command = [...ownCommand, "start", "--data", data, "--grpc", grpc, "--http", http, "--log-level", logLevel];
+  const { data, grpc, http, stomp, amqp } = broker;
+  const command = [...ownCommand, "start", "--data", data, "--log-level", logLevel];
+  for (const name of portNames) command.push(`--${name}`, broker[name]);
+  const [stompOn, amqpOn] = [stomp, amqp].map((address) => (address === portOff ? undefined : address));
   for (const [flag, path] of Object.entries({ tls, "client-ca": clientCa, "admin-password-file": adminPasswordFile }))
     if (path !== undefined) command.push(`--${flag}`, resolve(path));
   if (plaintext) command.push("--plaintext");
   if (allowedOrigins) command.push("--allowed-origins", allowedOrigins.join(","));
   // On a full disk the broker must still run, so that its queues can be emptied.
   await writeRunning(data, [
-    { name: standaloneName, role: "standalone", pid: process.pid, command, grpc, http, data },
+    {
+      name: standaloneName,
+      role: "standalone",
+      pid: process.pid,
+      command,
+      grpc,
+      http,
+      stomp: stompOn,
+      amqp: amqpOn,
+      data,
+    },
   ]).catch((error) => console.error(`relais: cannot write running.json: ${error.message}`));
   console.log(
-    `Relais serves gRPC on ${grpc} and HTTP on ${http}, with its data in ${data}.\n\n${firstSteps([grpc], http, tls)}`,
+    `Relais serves gRPC on ${grpc}, ${amqpOn ? `AMQP on ${amqp}, ` : ""}${stompOn ? `STOMP on ${stomp}, ` : ""}and HTTP on ${http}, with its data in ${data}.\n\n${firstSteps([grpc], http, tls)}`,
   );
 
   const failure = await Promise.race([stopped, broker.failed]);

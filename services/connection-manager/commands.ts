@@ -73,6 +73,12 @@ export class Commands {
           plainly,
         );
         break;
+      case "flushConsumer": {
+        const consumer = this.consumers.get(kind.value.consumerId);
+        if (consumer === undefined) answer(undefined);
+        else consumer.flush(() => answer(undefined));
+        break;
+      }
       case "openLane": {
         const { shard } = kind.value;
         gateway.openLane(shard, visitor, (error, id = 0) => answer(error, { $case: "lane", value: { shard, id } }));
@@ -135,15 +141,16 @@ export class Commands {
         this.transactionSends.forget(this.idOf(kind.value.transaction));
         await rollback(gateway, this.idOf(kind.value.transaction), kind.value.shards, timeoutMs);
         return undefined;
-      case "unsubscribe":
+      case "unsubscribe": {
         checkValue("A subscription's name", kind.value.name, aKey);
         await visitor.claimed;
-        if (await gateway.unsubscribe({ address: subscriptionAddress(visitor.clientId, kind.value.name) }, visitor))
-          return undefined;
+        const address = subscriptionAddress(kind.value.global ? "" : visitor.clientId, kind.value.name);
+        if (await gateway.unsubscribe({ address }, visitor)) return undefined;
         throw new RelaisError(
           "NOT_FOUND",
           `There is no durable subscription ${quote(kind.value.name)} with this connection's client id.`,
         );
+      }
       case "goodbye":
         await visitor.leave(Parting.CLOSE);
         return undefined;

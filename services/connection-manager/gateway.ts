@@ -27,6 +27,8 @@ import { place } from "./placements.js";
 import { traceStore } from "./tracing.js";
 
 const tickMs = 100;
+/** How long clients are given to leave when it stops. */
+export const drainMsMax = 2000;
 const intakeBytesMax = 256 * MiB;
 
 export interface Outgoing {
@@ -259,8 +261,7 @@ export class Gateway {
   async close(): Promise<void> {
     this.ticker.cancel();
     this.gatekeeper.close();
-    const reason = new RelaisError("UNAVAILABLE", "The connection manager is stopping.");
-    for (const link of this.links.values()) link.close(reason);
+    for (const link of this.links.values()) link.close(stopping());
     await stopTraceSdk();
   }
 
@@ -269,6 +270,10 @@ export class Gateway {
       throw new RelaisError("UNAVAILABLE", "This connection manager has not found a cluster in etcd yet.");
     this.view.checkFormat();
   }
+}
+
+export function stopping(): RelaisError {
+  return new RelaisError("UNAVAILABLE", "The connection manager is stopping.");
 }
 
 /** A shard visits every message that is named, so their number is bounded by what a consumer can hold. */

@@ -51,6 +51,15 @@ export class Leg implements Attachment {
     this.link.grant({ handle: this.terms.handle, bytes, messages, wanting });
   }
 
+  /** Sets its credit in messages, whatever that has been. */
+  allow(room: number): void {
+    this.grant(room - this.terms.prefetch);
+  }
+
+  flush(timeoutMs: number): Promise<void> {
+    return this.link.tell({ $case: "flush", value: this.terms.handle }, timeoutMs);
+  }
+
   /** A client drops what comes before the reply to a restart, so what follows the answer waits for `proceed`. */
   release(parting: Parting, { seen, kept }: Holdings, timeoutMs: number, done: Done<void>): void {
     const { queue, terms, link } = this;

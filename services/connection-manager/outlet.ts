@@ -4,6 +4,7 @@ import { KiB } from "../../lib/message/limits.js";
 
 /** What a protocol gives a session. */
 export interface SessionPeer {
+  readonly protocol: string;
   /** Calls `flushed` once the response has left this process. */
   write(response: SessionResponse, flushed: () => void): void;
   /** Whether to pass requests on. */

@@ -50,7 +50,8 @@ export class SessionConsumer implements LegOwner {
     private readonly consume: Consume,
     private readonly onGone: () => void,
   ) {
-    const { consumerId, prefetch, windowBytes, selector, exclusive, ackDeadlineMs, batching, suspended } = consume;
+    const { consumerId, prefetch, windowBytes, selector, exclusive, ackDeadlineMs, pulling, suspended } = consume;
+    const batching = consume.batching || pulling;
     checkValue("prefetch", prefetch, anInteger(0, prefetchMax));
     checkValue("window_bytes", windowBytes, anInteger(0, windowBytesMax));
     compileSelector(selector);
@@ -63,7 +64,7 @@ export class SessionConsumer implements LegOwner {
     this.terms = {
       ...blankAttach,
       ...{ exclusive, ackDeadlineMs, batching, suspended, key, generation, connectionId, subscribe },
-      prefetch: prefetch || prefetchDefault,
+      prefetch: pulling ? 0 : prefetch || prefetchDefault,
       creditBytes: this.windowBytes,
       selector: subscribe ? "" : selector,
       near: nearOf(gateway, zone),
@@ -96,6 +97,16 @@ export class SessionConsumer implements LegOwner {
     for (const [leg, paid] of this.debts.bytes.pay(bytes)) leg.unpaidBytes -= paid;
     for (const leg of this.legs.values()) leg.grant(paidMessages.get(leg) ?? 0, wanting);
     this.terms.suspended &&= !wanting;
+    if (!this.consume.pulling || credit.room === undefined) return;
+    this.terms.prefetch = Math.min(credit.room, prefetchMax);
+    for (const leg of this.legs.values()) leg.allow(this.terms.prefetch);
+  }
+
+  /** A member that is away has nothing to give just now. */
+  flush(done: () => void): void {
+    if (this.putOff(() => this.flush(done))) return;
+    const serving = Array.from(this.legs.values()).filter(({ link }) => link.hindrance === "");
+    void Promise.allSettled(serving.map((leg) => leg.flush(this.visitor.timeoutMs))).then(done);
   }
 
   release(parting: Parting, holdings: Holdings, timeoutMs: number, done: Done<void>): void {
@@ -120,7 +131,7 @@ export class SessionConsumer implements LegOwner {
 
   onDelivery(leg: Leg, given: ShardDelivery, batch: Buffer): void {
     if (this.putOff(() => this.onDelivery(leg, given, batch)) || this.closed) return;
-    const { consumerId, windowBytes, batching } = this.consume;
+    const { consumerId, windowBytes, batching, pulling } = this.consume;
     const { runs, nowMs, queueId } = given;
     const { length } = batch;
     leg.unflushedBytes += length;
@@ -129,7 +140,7 @@ export class SessionConsumer implements LegOwner {
       leg.unpaidBytes += length;
       this.debts.bytes.add(leg, length);
     }
-    if (batching)
+    if (batching && !pulling)
       this.debts.messages.add(
         leg,
         runs.reduce((sum, { count }) => sum + count, 0),

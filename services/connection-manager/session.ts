@@ -61,6 +61,7 @@ export class Session implements Guest {
       sinceMs,
       consumers: consumers.size,
       sent,
+      protocol: this.peer.protocol,
     };
   }
 

@@ -19,7 +19,7 @@ export function subscriptionOf(
       throw invalid(`Only a topic has subscriptions and noLocal, and ${consume.address} is none.`);
     return undefined;
   }
-  const { name = "", durable = false, shared = false } = subscription ?? {};
+  const { name = "", durable = false, shared = false, global = false } = subscription ?? {};
   if (subscription !== undefined) checkValue("A subscription's name", name, aKey);
   if (subscription !== undefined && !durable && !shared)
     throw invalid("A subscription with a name must be durable, shared or both.");
@@ -27,7 +27,7 @@ export function subscriptionOf(
   if (noLocal && durable && clientId === "")
     throw invalid("A durable subscription with noLocal needs a connection with a client id.");
 
-  const named = subscriptionAddress(clientId, name);
+  const named = subscriptionAddress(global ? "" : clientId, name);
   const local = durable ? clientId : connectionId;
   return {
     address: durable ? named : shared ? `shared-${named}` : `consumer:${key}`,

@@ -20,6 +20,7 @@ export class Visitor {
   readonly generation: number;
   readonly clientId: string;
   readonly zone: string;
+  private readonly sharesClientId: boolean;
   readonly timeoutMs: number;
   /** Without an id of the client's own, it cannot come back. */
   readonly canResume: boolean;
@@ -37,13 +38,14 @@ export class Visitor {
     this.connectionId = ownerPrefix(pass.user) + (hello?.connectionId || randomId(gateway.host));
     this.generation = hello?.generation ?? 0;
     this.clientId = hello?.clientId.normalize("NFC") ?? "";
+    this.sharesClientId = hello?.sharesClientId ?? false;
     this.zone = hello?.zone || gateway.zone;
     this.timeoutMs = hello?.timeoutMs || timeoutMsDefault;
   }
 
   /** `onLost` is called if another connection has the client id, now or after a failover. */
   arrive(resuming: boolean, onLost: (cause: RelaisError) => void): void {
-    if (this.clientId !== "") this.claim(resuming, onLost);
+    if (this.clientId !== "" && !this.sharesClientId) this.claim(resuming, onLost);
     // This process cannot know where the connection has things.
     if (resuming) for (const link of this.gateway.allLinks()) this.appearOn(link);
   }

@@ -26,6 +26,7 @@ export function Connections({ isAdministrator }: { isAdministrator: boolean }): 
     ["Connection", ({ id }) => <code>{id}</code>],
     ["User", ({ user }) => user || "–"],
     ["Client id", ({ clientId }) => clientId || "–"],
+    ["Protocol", ({ protocol }) => protocol],
     ["From", ({ from }) => from],
     ["Through", ({ manager }) => manager],
     ["Since", ({ sinceMs }) => dateTime(sinceMs)],

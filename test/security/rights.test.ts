@@ -124,6 +124,7 @@ describe("every RPC and command", () => {
       commit: { transaction, parts: [{ shard: 0, acks: [settle] }] },
     };
     const ownAffairs = {
+      flushConsumer: { consumerId: 1 },
       openLane: {},
       closeConsumer: {},
       restartConsumer: {},

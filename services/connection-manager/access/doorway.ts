@@ -108,7 +108,8 @@ function withTls(
     rejectUnauthorized: false,
     handshakeTimeout: loginMsMax,
   };
-  const server = createTlsServer({ ...context(), ...checks, ALPNProtocols: [...protocols] }, onConnection);
+  const ALPNProtocols = protocols.length > 0 ? [...protocols] : undefined;
+  const server = createTlsServer({ ...context(), ...checks, ALPNProtocols }, onConnection);
   server.on("tlsClientError", (_, socket) => socket.destroy());
   for (const files of [certificates, clientAuthorities]) files?.onChange(() => server.setSecureContext(context()));
   return (socket) => server.emit("connection", socket);

@@ -3,7 +3,6 @@ import { Server, ServerCredentials } from "@grpc/grpc-js";
 import { HealthImplementation } from "grpc-health-check";
 import { AdminServiceDefinition as admin } from "../../../gen/relais/v1/admin.js";
 import { BrokerServiceDefinition as broker } from "../../../gen/relais/v1/broker.js";
-import { RelaisError } from "../../../lib/errors/relais-error.js";
 import { waitUntil } from "../../../lib/host/clock.js";
 import { KiB } from "../../../lib/message/limits.js";
 import { grpcContentType, sessionPath, widenConnectionWindow, wideWindow } from "../../../lib/wire/grpc-stream.js";
@@ -11,7 +10,7 @@ import type { DoorwayTls } from "../access/doorway.js";
 import { credentialsOf, Doorway } from "../access/doorway.js";
 import type { Pass } from "../access/pass.js";
 import { adminCallNames, callAdmin } from "../admin/calls.js";
-import type { Gateway } from "../gateway.js";
+import { drainMsMax, type Gateway, stopping } from "../gateway.js";
 import type { Session } from "../session.js";
 import { receiveWithHold, settleTokens } from "../timed-hold.js";
 import { IdleSessions } from "./idle-sessions.js";
@@ -21,7 +20,6 @@ import { refuse } from "./status.js";
 import type { UnaryHandler, UnaryMethod } from "./unary.js";
 import { sendAllOrNone, serveUnary } from "./unary.js";
 
-const drainMsMax = 2000;
 const healthNames = ["", "relais.v1.BrokerService", "relais.v1.AdminService"];
 const healthPrefix = "/grpc.health.v1.Health/";
 
@@ -151,10 +149,6 @@ export class GrpcServer {
     session.settings(wideWindow);
     widenConnectionWindow(session);
   }
-}
-
-function stopping(): RelaisError {
-  return new RelaisError("UNAVAILABLE", "The connection manager is stopping.");
 }
 
 /** grpc-js offers no way to look at a call before it reads the request, or to serve a method oneself. */

@@ -15,6 +15,7 @@ export function serveSession(gateway: Gateway, stream: ServerHttp2Stream, pass: 
   const session = new Session(
     gateway,
     {
+      protocol: "grpc",
       write: (response, flushed) => stream.writable && writeFrame(stream, SessionResponse, response, flushed),
       setReading: (reading) => (reading ? stream.resume() : stream.pause()),
       end(error) {

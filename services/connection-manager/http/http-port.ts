@@ -1,4 +1,4 @@
-import { createServer, type IncomingMessage, type OutgoingHttpHeaders, type ServerResponse } from "node:http";
+import { createServer, IncomingMessage, type OutgoingHttpHeaders, type ServerResponse, STATUS_CODES } from "node:http";
 import type { Socket } from "node:net";
 import { isLoopback, parseEndpoint } from "../../../lib/config/endpoint.js";
 import { quote, RelaisError } from "../../../lib/errors/relais-error.js";
@@ -25,9 +25,25 @@ const commonHeaders: OutgoingHttpHeaders = {
   "x-frame-options": "DENY",
 };
 
+/** Java's HTTP client offers HTTP/2 with each request, and Node would not serve such a one once it has a WebSocket listener. */
+class Request extends IncomingMessage {
+  declare private offersUpgrade: boolean;
+
+  get upgrade(): boolean {
+    return this.offersUpgrade && this.headers.upgrade?.toLowerCase() === "websocket";
+  }
+
+  set upgrade(offersUpgrade: boolean) {
+    this.offersUpgrade = offersUpgrade;
+  }
+}
+
 /** A process's HTTP port. It checks where a request comes from, and gives it to the first route with its path. */
 export class HttpPort {
-  private readonly server = createServer((request, response) => void this.serve(request, response));
+  private readonly server = createServer(
+    { IncomingMessage: Request },
+    (request, response) => void this.serve(request, response),
+  ).on("upgrade", (request, _, head) => void this.upgrade(request, head));
   private readonly doorway: Doorway | undefined;
   private readonly rules: OriginRules;
   private readonly trusted = new WeakSet<Socket>();
@@ -71,13 +87,32 @@ export class HttpPort {
       .end(body);
   }
 
-  private async answer(request: IncomingMessage, response: ServerResponse): Promise<Reply> {
-    const { url = "", method = "", headers } = request;
+  private async upgrade(request: IncomingMessage, head: Buffer): Promise<void> {
+    const { socket } = request;
+    socket.on("error", () => {});
+    try {
+      const { route, path } = this.routeOf(request);
+      if (route.upgrade === undefined) throw new RelaisError("NOT_FOUND", `There is no WebSocket at ${quote(path)}.`);
+      await route.upgrade(request, head, () => this.doorway?.trust(socket));
+    } catch (error) {
+      const { status, body } = errorReply(error);
+      const reply = `HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\ncontent-type: application/json\r\nconnection: close\r\n\r\n${body}`;
+      socket.end(reply, () => socket.destroy());
+    }
+  }
+
+  private routeOf(request: IncomingMessage): { route: Route; path: string } {
     checkOrigin(request, this.rules, this.access?.gatekeeper.allowedOrigins);
-    if (headers.origin !== undefined) response.setHeader("access-control-allow-origin", headers.origin);
-    const [path = ""] = url.split("?");
+    const [path = ""] = (request.url ?? "").split("?");
     const route = this.routes.find((each) => each.path.test(path));
     if (route === undefined) throw new RelaisError("NOT_FOUND", `There is nothing at ${quote(path)}.`);
+    return { route, path };
+  }
+
+  private async answer(request: IncomingMessage, response: ServerResponse): Promise<Reply> {
+    const { method = "", headers } = request;
+    const { route, path } = this.routeOf(request);
+    if (headers.origin !== undefined) response.setHeader("access-control-allow-origin", headers.origin);
     if (route.methods.includes(method)) return route.handle({ request, path, logIn: () => this.logIn(response) });
     const allow = route.methods.join(", ");
     if (method !== "OPTIONS")

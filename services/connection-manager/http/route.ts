@@ -23,6 +23,8 @@ export interface Route {
   readonly methods: readonly string[];
   /** What it throws becomes a reply in JSON. */
   handle(exchange: Exchange): Reply | Promise<Reply>;
+  /** Takes the request's socket over, for a WebSocket. Call `trust` once the peer has logged in. */
+  upgrade?(request: IncomingMessage, head: Buffer, trust: () => void): Promise<void>;
 }
 
 export function readOnly(path: RegExp, handle: Route["handle"]): Route {

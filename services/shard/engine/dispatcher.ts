@@ -122,10 +122,10 @@ export class Dispatcher implements AudienceOwner {
     }
   }
 
-  nack(step: Step, queue: Queue, { runs, rollback }: Settle): void {
+  nack(step: Step, queue: Queue, { runs, rollback, rejected }: Settle): void {
     const spans: Span[] = [];
     for (const sequence of sequencesOf(queue, runs, (state) => state === held)) addToSpans(spans, sequence);
-    fail(step, queue, spans, rollback ? "rollback" : "nack");
+    fail(step, queue, spans, rejected ? "rejected" : rollback ? "rollback" : "nack");
   }
 
   /** Queues take turns. Whatever the budget leaves undone waits for the next call. */

@@ -179,6 +179,11 @@ export class Engine {
         return { $case: "progress", value: this.members.mover.progress(step, destinations.open(step, kind.value)) };
       case "release":
         return this.release(step, client, kind.value, respond);
+      case "flush": {
+        const consumer = dispatcher.find(client, kind.value);
+        consumer?.audience.whenOffered(consumer, (when) => respond(when, undefined));
+        return consumer && later;
+      }
       case "openLane":
         return { $case: "id", value: openLane(step, guard?.user ?? "") };
       case "show":

@@ -7,7 +7,7 @@ import { ownDeadLetters } from "./queues.js";
 import { addToSpans, addToSpansOf, type Step } from "./step.js";
 import { transfer } from "./transfer.js";
 
-export type Reason = "nack" | "rollback" | "crash" | "deadline";
+export type Reason = "nack" | "rollback" | "crash" | "deadline" | "rejected";
 
 /** Fewer would make every restart of a consumer slow down the messages that it had prefetched. */
 const sharedCrashesMax = 3;
@@ -20,7 +20,8 @@ export function fail(step: Step, queue: Queue, spans: readonly Span[], reason: R
   const [spent, expired]: [Span[], Span[]] = [[], []];
   queue.visit(spans, (chunk, slot) => {
     const attempts = attemptsAfterFailure(chunk, slot, crash);
-    const isSpent = policy.attempts > 0 && attempts >= policy.attempts && !isDeadLetter(chunk, slot);
+    const isLast = reason === "rejected" || (policy.attempts > 0 && attempts >= policy.attempts);
+    const isSpent = isLast && !isDeadLetter(chunk, slot);
     if (chunk.isExpired(slot, step.nowMs)) addToSpans(expired, chunk.firstSequence + slot);
     else if (isSpent) addToSpans(spent, chunk.firstSequence + slot);
     else addToSpansOf(retries, retryDelayMs(policy, attempts), chunk.firstSequence + slot);

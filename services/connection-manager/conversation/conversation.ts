@@ -1,0 +1,213 @@
+import { browse } from "../../../client/browse.js";
+import { Channel } from "../../../client/channel.js";
+import { Hub } from "../../../client/hub.js";
+import type { QueuedMessage } from "../../../client/message.js";
+import { SessionScope } from "../../../client/session-scopes.js";
+import type { StreamHandlers } from "../../../client/transport.js";
+import type { Message } from "../../../gen/relais/v1/message.js";
+import { asRelaisError, RelaisError } from "../../../lib/errors/relais-error.js";
+import type { Clock } from "../../../lib/host/clock.js";
+import { checkedElement } from "../../../lib/message/checked-element.js";
+import { heartbeatMsMax, KiB, MiB, timeoutMsDefault } from "../../../lib/message/limits.js";
+import type { Done } from "../../../lib/wire/request-table.js";
+import type { Pass } from "../access/pass.js";
+import type { Gateway } from "../gateway.js";
+import { Session } from "../session.js";
+import { Feed, type FeedOptions, type Sink } from "./feed.js";
+import { OpenTransaction } from "./open-transaction.js";
+
+const pendingBytesMax = 16 * MiB;
+const workCostBytes = KiB;
+const transactionsMax = 4096;
+
+export interface Introduction {
+  readonly protocol: string;
+  readonly clientId?: string;
+  /** The client id only names subscriptions, and other connections may have it too. */
+  readonly sharesClientId?: boolean;
+}
+
+export interface ConversationPeer {
+  /** While it is false, feeds give nothing. Call `wake` when it is true again. */
+  readonly isWritable: boolean;
+  /** `isBusy` may have changed. */
+  regulate(): void;
+  /** The broker has ended the conversation. No callback of a send or a feed follows. */
+  onEnded(cause: RelaisError): void;
+}
+
+/**
+ * A connection of a protocol that knows nothing of shards. It is the client library on a session in this process, so it
+ * holds the lanes, follows routes and rides out a shard's failover on the peer's behalf.
+ */
+export class Conversation {
+  readonly channel: Channel;
+  readonly scope: SessionScope;
+  private readonly transactions = new Set<OpenTransaction>();
+  private session!: Session;
+  private pendingBytes = 0;
+  private onIdle: (() => void) | undefined;
+  private temporaries = 0;
+  private leaving: Promise<void> | undefined;
+
+  /** Await `opened` before anything else. */
+  constructor(
+    private readonly gateway: Gateway,
+    pass: Pass,
+    { protocol, clientId = "", sharesClientId }: Introduction,
+    readonly peer: ConversationPeer,
+  ) {
+    this.channel = new Channel({
+      ...{ clientId, sharesClientId, connectionId: "", zone: "" },
+      servers: [gateway.name],
+      timeoutMs: timeoutMsDefault,
+      heartbeatMs: heartbeatMsMax,
+      clock: onSharedTicks(gateway),
+      dial: (_, handlers) => {
+        const session = this.startSession(pass, protocol, handlers);
+        return { write: (request) => session.receive(request), close: () => session.onBroken() };
+      },
+    });
+    this.scope = new SessionScope(new Hub(this.channel));
+  }
+
+  /** It rejects if the client id is taken. */
+  get opened(): Promise<void> {
+    return this.channel.opened;
+  }
+
+  /** As `relais connections` shows it. */
+  get id(): string {
+    return this.session.status.id;
+  }
+
+  /** So much waits for the shards that the peer should not be read. */
+  get isBusy(): boolean {
+    return this.pendingBytes >= pendingBytesMax || (this.pendingBytes > 0 && this.gateway.intakeFull);
+  }
+
+  /** `done` is called once the message is durable or refused, perhaps at once. Sends to one address keep their order. */
+  send(address: string, message: Message, transaction: OpenTransaction | undefined, done: Done<void>): void {
+    try {
+      const element = checkedElement(message);
+      const bytes = element.length + workCostBytes;
+      this.scope.hub.producer.forward(address, element, transaction?.inner, (error) => {
+        if (!this.channel.closed) done(error);
+        this.count(-bytes);
+      });
+      this.count(bytes);
+    } catch (error) {
+      transaction?.doom(asRelaisError(error));
+      if (!this.channel.closed) done(asRelaisError(error));
+    }
+  }
+
+  /** The sink gets nothing before the next turn of the event loop. */
+  consume(address: string, options: FeedOptions, sink: Sink): Promise<Feed> {
+    return this.track(Feed.open(this, address, options, sink));
+  }
+
+  browse(address: string, selector: string): AsyncGenerator<QueuedMessage> {
+    return browse(this.channel, address, { selector });
+  }
+
+  begin(): OpenTransaction {
+    if (this.transactions.size >= transactionsMax)
+      throw new RelaisError("LIMIT_REACHED", `A connection may have at most ${transactionsMax} open transactions.`);
+    const transaction: OpenTransaction = new OpenTransaction(this, () => this.transactions.delete(transaction));
+    this.transactions.add(transaction);
+    return transaction;
+  }
+
+  /** Gives the address. */
+  createTemporary(topic: boolean): Promise<string> {
+    const value = { topic, serial: ++this.temporaries };
+    return this.track(this.channel.call({ $case: "createTemporary", value }, "address"));
+  }
+
+  unsubscribe(name: string, global: boolean): Promise<void> {
+    return this.track(this.channel.tell({ $case: "unsubscribe", value: { name, global } }));
+  }
+
+  /** Counts work that the peer has asked for, so that it cannot pile up, and is finished even if the peer leaves. */
+  track<Result>(work: Promise<Result>): Promise<Result> {
+    this.count(workCostBytes);
+    return work.finally(() => this.count(-workCostBytes));
+  }
+
+  wake(): void {
+    this.scope.hub.wake();
+  }
+
+  /**
+   * Finishes what the peer has asked for, and gives up the rest. Unless the peer has said goodbye, the messages that it
+   * held are suspected of having crashed it. Resolves once the client id is free.
+   */
+  leave(saidGoodbye: boolean): Promise<void> {
+    this.leaving ??= this.depart(saidGoodbye);
+    return this.leaving;
+  }
+
+  /** Answers what the session has taken, and ends with this cause. No message is blamed. */
+  finish(cause: RelaisError): void {
+    this.session.finish(cause);
+  }
+
+  private async depart(saidGoodbye: boolean): Promise<void> {
+    const { channel, scope } = this;
+    for (const { attachment } of scope.consumers) attachment.end();
+    if (this.pendingBytes > 0) {
+      await new Promise<void>((resolve) => {
+        this.onIdle = resolve;
+      });
+    }
+    const settlers = Array.from(scope.consumers, ({ attachment }) => attachment.settler);
+    await Promise.all([scope.hub.producer.close(), ...settlers.map((settler) => settler.idle())]);
+    if (saidGoodbye) {
+      await Promise.all(Array.from(scope.consumers, (feed) => feed.closed()));
+      await channel.tell({ $case: "goodbye", value: {} }).catch(() => {});
+    }
+    channel.close(new RelaisError("CLOSED", "The connection has ended."));
+  }
+
+  private count(bytes: number): void {
+    this.pendingBytes += bytes;
+    this.peer.regulate();
+    if (this.pendingBytes === 0) this.onIdle?.();
+  }
+
+  private startSession(pass: Pass, protocol: string, handlers: StreamHandlers): Session {
+    this.session = new Session(
+      this.gateway,
+      {
+        protocol,
+        write: ({ events }, flushed) => {
+          handlers.onBytes();
+          // There is nowhere else to go, and `end` follows with the cause.
+          handlers.onResponse({ events: events.filter(({ kind }) => kind?.$case !== "goAway") });
+          flushed();
+        },
+        // The lanes bound what reaches the session.
+        setReading() {},
+        end: (cause) => {
+          if (cause === undefined) return;
+          this.peer.onEnded(cause);
+          this.channel.close(cause);
+        },
+      },
+      pass,
+    );
+    return this.session;
+  }
+}
+
+/** Thousands of connections need no timer each. */
+function onSharedTicks({ host, tickers }: Gateway): Clock {
+  return {
+    ...host.clock,
+    every(_, action) {
+      tickers.add(action);
+      return { cancel: () => tickers.delete(action) };
+    },
+  };
+}

@@ -1,0 +1,196 @@
+import { Attachment } from "../../../client/attachment.js";
+import { type ConsumeOptions, toConsume } from "../../../client/consume-options.js";
+import type { Receiver } from "../../../client/hub.js";
+import type { ReceivedMessage, Verdict } from "../../../client/message.js";
+import type { RelaisError } from "../../../lib/errors/relais-error.js";
+import type { Timer } from "../../../lib/host/clock.js";
+import { prefetchMax } from "../../../lib/message/limits.js";
+import { promised } from "../../../lib/wire/request-table.js";
+import type { Conversation } from "./conversation.js";
+import { adoptCopy, latestCopy } from "./copies.js";
+
+/** How long messages that the peer has no credit for are kept from other consumers. */
+const surplusMs = 1000;
+
+export interface FeedOptions extends Omit<ConsumeOptions, "onMessage" | "concurrency" | "onError"> {
+  /** It gives messages as `pull` allows, however many are unsettled, instead of keeping to `prefetch`. */
+  readonly pulling?: boolean;
+  /** The subscription's name does not belong to the client id. */
+  readonly global?: boolean;
+}
+
+export interface Sink {
+  /** If it is false, call `pump` once it is true again. */
+  readonly hasRoom?: boolean;
+  /** The content can be read only during this call. Keep the message to settle it. */
+  onMessage(message: ReceivedMessage): void;
+  /** The broker has closed the consumer, as when its destination is deleted. */
+  onEnded(cause: RelaisError): void;
+}
+
+/** A conversation's consumer. A message that the peer holds is not given to it again after a shard's failover. */
+export class Feed implements Receiver {
+  readonly attachment: Attachment;
+  /** How many more messages the peer will take. */
+  credit: number;
+  private readonly id: number;
+  private isPumping = true;
+  private isSyncDue = false;
+  private isRestartDue = false;
+  /** The peer wants nothing to wait for it. */
+  private isDrained = false;
+  private draining: { isFlushed: boolean; readonly done: () => void } | undefined;
+  private surplusTimer: Timer | undefined;
+  private closing: Promise<void> | undefined;
+
+  private constructor(
+    private readonly conversation: Conversation,
+    address: string,
+    { pulling = false, global = false, ...options }: FeedOptions,
+    private readonly sink: Sink,
+  ) {
+    const { channel, scope } = conversation;
+    this.id = scope.hub.nextConsumerId++;
+    const consume = toConsume(this.id, address, options, pulling);
+    const subscription = consume.subscription && { ...consume.subscription, global };
+    this.attachment = new Attachment(channel, scope, { ...consume, pulling, subscription }, () => this.pump());
+    this.credit = pulling ? 0 : Infinity;
+  }
+
+  static async open(conversation: Conversation, address: string, options: FeedOptions, sink: Sink): Promise<Feed> {
+    const { channel, scope } = conversation;
+    const feed = new Feed(conversation, address, options, sink);
+    scope.hub.consumers.set(feed.id, feed);
+    scope.consumers.add(feed);
+    await promised<void>((done) => feed.attachment.attach(done)).catch((error) => {
+      feed.unregister();
+      throw error;
+    });
+    channel.settings.clock.soon(() => {
+      feed.isPumping = false;
+      feed.pump();
+    });
+    return feed;
+  }
+
+  /** Sets the credit. With `onDrained`, what there are no messages for just now is given up, unless another call comes first. */
+  pull(credit: number, onDrained?: () => void): void {
+    const draining = onDrained && { isFlushed: credit === 0, done: onDrained };
+    [this.credit, this.draining, this.isDrained] = [credit, draining, false];
+    this.attachment.onAsked();
+    this.pump();
+    if (draining === undefined || draining.isFlushed) return;
+    this.sync();
+    const flushing = this.conversation.channel.tell({ $case: "flushConsumer", value: { consumerId: this.id } });
+    void this.conversation.track(Promise.allSettled([flushing])).then(() => {
+      draining.isFlushed = true;
+      this.pump();
+    });
+  }
+
+  /** Resolves once that is durable, and need not be awaited. A "reject" makes the message a dead letter at once. */
+  settle(message: ReceivedMessage, verdict: Verdict): Promise<void> {
+    if (this.attachment.wasReset) this.attachment.onAsked();
+    return latestCopy(message).settle(verdict);
+  }
+
+  /** Gives a message back that never reached the app, so its delivery does not count. */
+  release(message: ReceivedMessage): void {
+    const latest = latestCopy(message);
+    if (latest.verdict !== undefined) return;
+    latest.verdict = "nack";
+    this.attachment.settler.forget(latest);
+    this.restartSoon();
+  }
+
+  pump(): void {
+    if (this.isPumping) return;
+    const { attachment, sink, conversation } = this;
+    this.isPumping = true;
+    while (this.credit > 0 && conversation.peer.isWritable && sink.hasRoom !== false) {
+      const message = attachment.inbox.take();
+      if (message === undefined) break;
+      if (!adoptCopy(message)) {
+        this.credit--;
+        sink.onMessage(message);
+      }
+      message.discard();
+    }
+    this.isPumping = false;
+    if (attachment.ended) this.report();
+    else if (this.credit !== Infinity) this.keepInStep();
+  }
+
+  /** What the peer has not settled is given back, as seen. A durable subscription stays. */
+  closed(): Promise<void> {
+    this.closing ??= this.conversation.track(this.close());
+    return this.closing;
+  }
+
+  private async close(): Promise<void> {
+    const { attachment } = this;
+    this.isPumping = true;
+    this.surplusTimer?.cancel();
+    attachment.end();
+    attachment.settler.persisting = false;
+    await attachment.detach();
+    await attachment.settler.idle();
+    this.unregister();
+  }
+
+  private report(): void {
+    const { failure } = this.attachment;
+    this.isPumping = true;
+    this.surplusTimer?.cancel();
+    if (failure === undefined || this.conversation.channel.closed) return;
+    this.unregister();
+    this.sink.onEnded(failure);
+  }
+
+  private keepInStep(): void {
+    const { attachment, draining } = this;
+    const { channel } = this.conversation;
+    if (draining?.isFlushed && (attachment.inbox.isEmpty || this.credit === 0)) {
+      [this.credit, this.draining, this.isDrained] = [0, undefined, true];
+      draining.done();
+    }
+    // Each member of a clustered queue may have given as many as the peer had credit for.
+    const hasSurplus = this.credit === 0 && !attachment.inbox.isEmpty;
+    if (!hasSurplus) {
+      this.surplusTimer?.cancel();
+      this.surplusTimer = undefined;
+    } else if (this.isDrained) this.restartSoon();
+    else this.surplusTimer ??= channel.settings.clock.after(surplusMs, () => this.restartSoon());
+    if (this.isSyncDue) return;
+    this.isSyncDue = true;
+    channel.defer(() => this.sync());
+  }
+
+  private sync(): void {
+    const { attachment, credit } = this;
+    this.isSyncDue = false;
+    if (attachment.ended || (credit > 0 && !attachment.inbox.isEmpty)) return;
+    if (credit > 0 && !attachment.wasReset) attachment.onAsked();
+    const value = { consumerId: this.id, bytes: 0, messages: 0, wanting: false, room: Math.min(credit, prefetchMax) };
+    this.conversation.channel.notify({ $case: "credit", value });
+  }
+
+  private restartSoon(): void {
+    const { attachment, conversation } = this;
+    // What waits here must not overtake what is given back.
+    attachment.inbox.drop();
+    if (this.isRestartDue) return;
+    this.isRestartDue = true;
+    conversation.channel.defer(() => {
+      this.isRestartDue = false;
+      if (this.credit !== Infinity) this.sync();
+      if (!attachment.ended) conversation.track(attachment.restart()).catch(() => {});
+    });
+  }
+
+  private unregister(): void {
+    const { scope } = this.conversation;
+    scope.hub.consumers.delete(this.id);
+    scope.consumers.delete(this);
+  }
+}
