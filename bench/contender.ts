@@ -15,6 +15,18 @@ export interface Contender {
   openTransactions?(name: string): Promise<Path>;
   /** A send goes through a replicated queue, and resolves with the reply. */
   openRequests(name: string): Promise<Path>;
+  /** Makes a queue for a client of the benchmark's own. Undefined for a protocol that the broker does not speak. */
+  reach?(protocol: Protocol, name: string): Promise<Reach | undefined>;
+}
+
+export type Protocol = "amqp" | "stomp" | "websocket" | "rest" | "soap";
+
+export interface Reach {
+  readonly address: string;
+  /** The queue, as the broker spells it in that protocol. */
+  readonly destination: string;
+  readonly login?: { readonly username: string; readonly password: string };
+  remove(): Promise<unknown>;
 }
 
 /** A way from one producer to its consumers. */

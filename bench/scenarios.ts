@@ -1,18 +1,40 @@
 import { randomBytes } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { eventually } from "../scripts/launch.js";
-import { type Contender, fanOutSubscribers, type Path, regions, transactionSize } from "./contender.js";
+import { amqpPath } from "./clients/amqp.js";
+import { stompPath } from "./clients/stomp.js";
+import {
+  type Contender,
+  fanOutSubscribers,
+  type Path,
+  type Protocol,
+  type Reach,
+  regions,
+  transactionSize,
+} from "./contender.js";
 import type { Measurement } from "./flow.js";
 import { measureFlow } from "./flow.js";
 import { cpuMicroseconds } from "./usage.js";
 
 interface Shape {
-  open(contender: Contender, name: string): Promise<Path> | undefined;
+  open(contender: Contender, name: string): Promise<Path | undefined> | undefined;
   /** How many messages arrive for each send. */
   readonly yield: number;
 }
 
 const queueShape: Shape = { open: (contender, name) => contender.openQueue(name), yield: 1 };
+
+function over(protocol: Protocol, connect: (reach: Reach) => Promise<Path>): Shape {
+  const open: Shape["open"] = async (contender, name) => {
+    const reach = await contender.reach?.(protocol, name);
+    if (reach === undefined) return undefined;
+    const path = await connect(reach);
+    return { ...path, close: () => path.close().then(reach.remove) };
+  };
+  return { open, yield: 1 };
+}
+
+const twiceRabbit = { times: 2, peers: ["rabbitmq"] };
 
 export interface Scenario {
   readonly unit: "messages/s" | "ms";
@@ -82,6 +104,9 @@ export const scenarios: Record<string, Scenario> = {
     { open: (contender, name) => contender.openTransactions?.(name), yield: transactionSize },
   ),
   requests: flow(1024, 100, { times: 2 }, { open: (contender, name) => contender.openRequests(name), yield: 1 }),
+  amqp: flow(1024, 1000, twiceRabbit, over("amqp", amqpPath)),
+  stomp: flow(1024, 1000, twiceRabbit, over("stomp", stompPath)),
+  websocket: flow(1024, 1000, twiceRabbit, over("websocket", stompPath)),
   crash: outage("SIGKILL", 250),
   freeze: outage("SIGSTOP", 3000),
 };

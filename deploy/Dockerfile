@@ -20,6 +20,6 @@ RUN ln -s /app/dist/services/cli/main.js /usr/local/bin/relais && mkdir /data &&
 # By number, so that Kubernetes can tell that it is not root.
 USER 1000:1000
 WORKDIR /data
-EXPOSE 7600 7680
+EXPOSE 7600 7680 5672 61613
 ENTRYPOINT ["relais"]
 CMD ["--help"]

@@ -15,7 +15,9 @@ x-manager: &manager
   <<: *relais
   # Compose cannot put a secret from a variable into a read-only container.
   read_only: false
-  command: connection-manager --etcd=etcd:2379 --grpc=0.0.0.0:7600 --plaintext --admin-password-file=/run/secrets/admin
+  command: >-
+    connection-manager --etcd=etcd:2379 --plaintext --admin-password-file=/run/secrets/admin
+    --grpc=0.0.0.0:7600 --http=0.0.0.0:7680 --amqp=0.0.0.0:5672 --stomp=0.0.0.0:61613
   secrets: [admin]
 
 services:
@@ -43,10 +45,10 @@ services:
     volumes: [shard-2:/data]
   connection-manager-0:
     <<: *manager
-    ports: ["127.0.0.1:7600:7600"]
+    ports: ["127.0.0.1:7600:7600", "127.0.0.1:7680:7680", "127.0.0.1:5672:5672", "127.0.0.1:61613:61613"]
   connection-manager-1:
     <<: *manager
-    ports: ["127.0.0.1:7601:7600"]
+    ports: ["127.0.0.1:7601:7600", "127.0.0.1:7681:7680", "127.0.0.1:5673:5672", "127.0.0.1:61614:61613"]
 
 secrets:
   admin: { environment: RELAIS_PASSWORD }

@@ -57,11 +57,23 @@ export const start: StartContender = async (directory) => {
   const open = (address: string | undefined): Promise<ChannelModel> =>
     eventually(() => connect(`amqp://${address}`, { noDelay: true }), 120_000, 250);
 
+  // Only the first node, which leads the queues, has these.
+  const [stomp, webStomp] = [await freeAddress(), await freePort()];
   const nodes: { address: string; pid: number }[] = [];
   for (const name of ["a", "b", "c"]) {
     const [home, address] = [join(directory, name), await freeAddress()];
     mkdirSync(home);
-    writeFileSync(join(home, "node.conf"), `listeners.tcp.default = ${address}\n`);
+    const settings = [`listeners.tcp.default = ${address}`];
+    if (nodes.length === 0) {
+      settings.push(
+        `stomp.listeners.tcp.1 = ${stomp}`,
+        "web_stomp.tcp.ip = 127.0.0.1",
+        `web_stomp.tcp.port = ${webStomp}`,
+      );
+      settings.push("web_stomp.ws_frame = binary");
+      writeFileSync(join(home, "plugins"), "[rabbitmq_stomp,rabbitmq_web_stomp].\n");
+    }
+    writeFileSync(join(home, "node.conf"), `${settings.join("\n")}\n`);
     new Launched(["rabbitmq-server"], {
       ...shared,
       RABBITMQ_CONFIG_FILE: join(home, "node.conf"),
@@ -134,6 +146,16 @@ export const start: StartContender = async (directory) => {
         return call(txCommit);
       };
       return { ...path, send };
+    },
+    async reach(protocol, name) {
+      if (protocol === "rest" || protocol === "soap") return undefined;
+      const addresses = { amqp: nodes[0]?.address as string, stomp, websocket: `ws://127.0.0.1:${webStomp}/ws` };
+      return {
+        address: addresses[protocol],
+        destination: protocol === "amqp" ? `/queues/${name}` : `/amq/queue/${name}`,
+        login: { username: "guest", password: "guest" },
+        remove: (await openQueues([name])).close,
+      };
     },
     async openRequests(name) {
       // Its direct replies are not stored.

@@ -68,6 +68,11 @@ export const start: StartContender = async (directory) => {
         close,
       };
     },
+    async reach(protocol, name) {
+      const { amqp = "", stomp = "", http = "" } = processes.find(({ grpc }) => grpc) ?? {};
+      const addresses = { amqp, stomp, websocket: `ws://${http}/stomp`, rest: http, soap: http };
+      return { address: addresses[protocol], destination: name, remove: (await openPair(name)).close };
+    },
     async openRequests(name) {
       const { producer, receiver, close } = await openPair(name);
       return {

@@ -67,8 +67,11 @@ connectionManager:
   service:
     type: ClusterIP
     port: 7600
-    # The console.
+    # REST, SOAP, WebSockets and the console.
     httpsPort: 7680
+    # Both have TLS, like the others.
+    amqpPort: 5672
+    stompPort: 61613
     annotations: {}
   # As in a container, such as { name: OTEL_EXPORTER_OTLP_ENDPOINT, value: "http://collector:4318" }.
   env: []
@@ -147,7 +150,7 @@ monitoring:
 
 networkPolicy:
   enabled: true
-  # Peers, as in a NetworkPolicy, that may reach gRPC, and /metrics. If empty, all may. Both may reach the console.
+  # Peers, as in a NetworkPolicy, that may reach gRPC, AMQP and STOMP, and /metrics. If empty, all may. Both may reach HTTP.
   clients: []
   monitors: []
 

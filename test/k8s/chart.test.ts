@@ -85,13 +85,15 @@ test("network policies open each port only to those who need it", async () => {
     sources("etcd", "peer"),
     sources("nats", "client"),
     sources("shard", "peer"),
-    sources("connection-manager", "grpc"),
+    ...["grpc", "amqp", "stomp"].map((port) => sources("connection-manager", port)),
     sources("shard", "http"),
   ]).toEqual([
     ["connection-manager", "shard"],
     ["etcd"],
     ["shard"],
     ["connection-manager", "shard"],
+    ["shop", "job"],
+    ["shop", "job"],
     ["shop", "job"],
     ["monitoring"],
   ]);

@@ -1,14 +1,20 @@
 // One release, through its whole life, with an app outside the pods that sends numbered messages throughout.
 
 import { randomBytes } from "node:crypto";
+import { once } from "node:events";
+import { request } from "node:https";
 import { setTimeout as sleep } from "node:timers/promises";
+import { connect as connectTls } from "node:tls";
+import rhea from "rhea";
 import { afterAll, beforeAll, beforeEach, expect, onTestFailed, test } from "vitest";
 import type { Connection } from "../../client/index.js";
+import { parseEndpoint } from "../../lib/config/endpoint.js";
 import { eventually, whenWhole } from "../../scripts/launch.js";
 import { sendAll } from "../conformance/kit.js";
 import { numbers } from "../support/broker.js";
 import { primaryOf } from "../support/cluster.js";
 import { allOf } from "../support/pipeline.js";
+import { connectStomp } from "../support/stomp.js";
 import { numberedSender, Tally } from "../support/tally.js";
 import { chart, Release, succeed } from "./release.js";
 
@@ -102,6 +108,27 @@ test("one install gives a cluster that passes its own test, and lets in only tho
   await expect(robot.status()).rejects.toMatchObject({ code: "PERMISSION_DENIED" });
   await robot.close();
   load = await startLoad();
+});
+
+test("a message goes in by REST, out and in by STOMP, and out by AMQP, all with TLS and a login", async () => {
+  const tls = { ca: await release.secret("relais-tls", "ca.crt"), servername: release.host };
+  const reach = async (port: number) => ({ ...parseEndpoint(await release.addressOf(port)), ...tls });
+  const posting = request({
+    ...(await reach(7680)),
+    method: "POST",
+    path: "/v1/queues/in/messages",
+    auth: `shop:${password}`,
+  });
+  await Promise.all(["in", "out"].map((queue) => admin.admin.configure(queue)));
+  const [response] = await once(posting.setHeader("content-type", "text/plain").end("hello"), "response");
+  expect(response.resume().statusCode).toBeLessThan(300);
+  const stomp = await connectStomp({}, { login: "shop", passcode: password }, connectTls(await reach(61613)));
+  await stomp.ask("SUBSCRIBE", { id: 1, destination: "/queue/in" });
+  await stomp.ask("SEND", { destination: "/queue/out" }, (await stomp.next()).body);
+  const amqp = rhea.connect({ ...(await reach(5672)), transport: "tls", username: "shop", password, reconnect: false });
+  const [{ message }] = await once(amqp.open_receiver("out"), "message");
+  amqp.close();
+  expect(message.body).toBe("hello");
 });
 
 test.each([[], ["--grace-period=0", "--force"]])("the primary's pod is deleted %s", async (...flags) => {

@@ -73,7 +73,7 @@ export class Release {
 
   /** As admin, unless a login is given. */
   async connect(login?: ConnectOptions) {
-    if (this.servers.length === 0) await this.findServers();
+    if (this.servers.length === 0) this.servers = [await this.addressOf(7600)];
     const tls = { ca: await this.secret("relais-tls", "ca.crt"), servername: this.host };
     const admin = { user: "admin", password: await this.secret("relais-admin", "password") };
     return connect({ servers: this.servers, tls, ...(login ?? admin) });
@@ -100,7 +100,8 @@ export class Release {
     await this.kubectl("delete", "namespace", this.namespace, "--timeout", "5m");
   }
 
-  private async findServers() {
+  /** Where this machine reaches a port of the Service. */
+  async addressOf(port: number) {
     const name = `${this.host}.cluster.local`;
     this.isDirect =
       !process.env.RELAIS_K8S_FORWARD &&
@@ -108,15 +109,15 @@ export class Release {
         () => true,
         () => false,
       ));
-    this.servers = this.isDirect ? [`${name}:7600`] : [await freeAddress()];
-    if (this.isDirect) return;
+    if (this.isDirect) return `${name}:${port}`;
+    const address = await freeAddress();
     const command = [
       "kubectl",
       "--namespace",
       this.namespace,
       "port-forward",
       "service/relais",
-      `${this.servers[0].split(":")[1]}:7600`,
+      `${address.split(":")[1]}:${port}`,
     ];
     let forward = new Launched(command);
     await eventually(() => forward.output.includes("Forwarding"));
@@ -125,5 +126,6 @@ export class Release {
       for (await forward.exited; this.forwarding; await Promise.all([forward.exited, sleep(200)]))
         forward = new Launched(command);
     })();
+    return address;
   }
 }

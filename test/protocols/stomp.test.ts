@@ -1,12 +1,18 @@
 import { once } from "node:events";
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { connect as connectTls } from "node:tls";
 import { describe, expect, test } from "vitest";
-import { WebSocket } from "ws";
+import { createWebSocketStream, WebSocket } from "ws";
 import { jms, StreamBody } from "../../client/index.js";
+import { parseEndpoint } from "../../lib/config/endpoint.js";
+import { issueInto } from "../../lib/tls/certificate-folder.js";
 import { eventually } from "../../scripts/launch.js";
 import { startBroker } from "../../server/index.js";
 import { bodiesOf, connectTo, freshName, numbers, take, useBroker } from "../support/broker.js";
 import { denial, guardedBroker } from "../support/logins.js";
+import { scratch } from "../support/scratch.js";
 import { connectStomp, dialStomp } from "../support/stomp.js";
 
 const broker = useBroker();
@@ -292,6 +298,32 @@ test("logins, rights and revocations hold", async () => {
   );
   await admin.apply({ users: {} });
   expect((await client.next("ERROR")).body).toMatch(/login is no longer valid/);
+});
+
+test("over TLS a client certificate logs in, on TCP and on a WebSocket", async () => {
+  const authority = scratch();
+  const [server, shop] = [await issueInto(authority, "server", ["127.0.0.1"]), await issueInto(authority, "shop", [])];
+  const users = { shop: { certificate: true, rights: { send: ["orders"] } } };
+  const { broker } = await guardedBroker(
+    users,
+    { queues: { orders: {} } },
+    { tls: server, clientCa: join(shop, "ca.crt") },
+  );
+  const [ca, cert, key] = ["ca.crt", "tls.crt", "tls.key"].map((name) => readFileSync(join(shop, name)));
+  const dial = (own: object) => connectTls({ ...parseEndpoint(broker.stomp), ca, ...own });
+  await expect(connectStomp(broker, {}, dial({}))).rejects.toMatchObject({ code: "UNAUTHENTICATED" });
+  const overWebSocket = createWebSocketStream(new WebSocket(`wss://${broker.http}/stomp`, { ca, cert, key }));
+  for (const stream of [dial({ cert, key }), overWebSocket]) {
+    const client = await connectStomp(broker, {}, stream);
+    await client.ask("SEND", { destination: "orders" });
+    await expect(client.ask("SEND", { destination: "other" })).rejects.toThrow(/shop/);
+  }
+});
+
+test("a client that never finishes its CONNECT is sent away", async () => {
+  const client = dialStomp(broker.stomp);
+  client.socket.write("CONNECT\naccept-ver");
+  expect((await client.next("ERROR")).body).toMatch(/not opened within/);
 });
 
 test("a broker that stops says so", async () => {

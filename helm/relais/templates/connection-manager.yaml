@@ -15,6 +15,8 @@ spec:
   ports:
     - { name: grpc, port: {{ $values.service.port }}, targetPort: grpc }
     - { name: https, port: {{ $values.service.httpsPort }}, targetPort: https }
+    - { name: amqp, port: {{ $values.service.amqpPort }}, targetPort: amqp }
+    - { name: stomp, port: {{ $values.service.stompPort }}, targetPort: stomp }
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -39,6 +41,8 @@ spec:
             {{- include "relais.brokerArgs" . | nindent 12 }}
             - --grpc={{ .Values.bindHost }}:7600
             - --http={{ .Values.bindHost }}:7680
+            - --amqp={{ .Values.bindHost }}:5672
+            - --stomp={{ .Values.bindHost }}:61613
             - --tls=/etc/relais/tls
             - --admin-password-file=/etc/relais/admin/password
             {{- if .Values.tls.clientCaSecret }}
@@ -51,6 +55,8 @@ spec:
           ports:
             - { name: grpc, containerPort: 7600 }
             - { name: https, containerPort: 7680 }
+            - { name: amqp, containerPort: 5672 }
+            - { name: stomp, containerPort: 61613 }
           volumeMounts: {{- include "relais.secretMounts" $secrets | trim | nindent 12 }}
       volumes: {{- include "relais.secretVolumes" $secrets | trim | nindent 8 }}
 ---

@@ -8,7 +8,7 @@
 {{- $monitors := .Values.networkPolicy.monitors }}
 {{- $both := ternary list (concat $monitors .Values.networkPolicy.clients) (empty $monitors) }}
 {{- /* For each component, who may reach each port. An empty list is everyone. */}}
-{{- $rules := dict "connection-manager" (dict "grpc" $clients "https" $both) "shard" (dict "peer" $brokers "http" $monitors) }}
+{{- $rules := dict "connection-manager" (dict "grpc" $clients "amqp" $clients "stomp" $clients "https" $both) "shard" (dict "peer" $brokers "http" $monitors) }}
 {{- if not .Values.etcd.external.endpoints }}
 {{- $_ := set $rules "etcd" (dict "client" $brokers "peer" (list $peers.etcd) "http" $monitors) }}
 {{- end }}
