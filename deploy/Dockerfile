@@ -9,7 +9,7 @@ WORKDIR /app
 COPY package.json package-lock.json ./
 RUN npm ci --ignore-scripts --no-audit
 COPY . .
-RUN npm run build && npm prune --omit=dev --ignore-scripts --no-audit && rm -r dist/bench dist/scripts
+RUN npm run build && npm prune --omit=dev --ignore-scripts --no-audit && rm -r dist/bench dist/examples dist/scripts
 
 FROM ${BASE}
 COPY --from=build /app/package.json /app/package.json

@@ -1,0 +1,43 @@
+import { readFileSync } from "node:fs";
+import { expect, test } from "vitest";
+import type { Connection } from "../../client/index.js";
+import { type Cluster, useCluster } from "../support/cluster.js";
+import { run } from "./toolchains.js";
+
+let cluster: Cluster;
+let observer: Connection;
+useCluster((...given) => {
+  [cluster, observer] = given;
+});
+
+/** Runs the README's own commands, and gives the lines that they print. */
+async function followReadme(folder: string) {
+  const blocks = readFileSync("examples/README.md", "utf8").split(/```(?:sh)?\n/);
+  const commands = blocks.find((block) => block.startsWith(`cd examples/${folder}\n`)) as string;
+  const env = { RELAIS_SERVERS: cluster.servers.join(), RELAIS_AMQP: cluster.named("connection-manager-0").amqp };
+  return (await run("sh", ["-ec", commands], { env })).trim().split("\n");
+}
+
+async function expectEmpty(...queues: string[]) {
+  for (const queue of queues) expect(await observer.show(queue)).toMatchObject({ ready: 0, inFlight: 0, delayed: 0 });
+}
+
+test.each(["Python", "Go"])("%s sends, receives and acknowledges, by unary calls and in a session", async (name) => {
+  const folder = name.toLowerCase();
+  expect(await followReadme(folder)).toEqual([
+    ...["stored 1", `received Hello from ${name}`, "acknowledged"],
+    ...["received job 1", "received job 2", "received job 3", "all acknowledged"],
+  ]);
+  await expectEmpty(`${folder}.greetings`, `${folder}.jobs`);
+});
+
+test("Spring gets its reply, and only the invoice of the attempt that committed", async () => {
+  const lines = await followReadme("spring");
+  expect(lines.filter((line) => /^(quote|billing|invoice): /.test(line))).toEqual([
+    "quote: teapot costs 25 EUR",
+    "billing: teapot, attempt 1",
+    "billing: teapot, attempt 2",
+    "invoice: teapot, from attempt 2",
+  ]);
+  await expectEmpty("shop.quotes", "shop.orders", "shop.invoices");
+});
