@@ -1,7 +1,9 @@
-import { readFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
+import { delimiter, join } from "node:path";
 import { expect, test } from "vitest";
 import type { Connection } from "../../client/index.js";
 import { type Cluster, useCluster } from "../support/cluster.js";
+import { scratch } from "../support/scratch.js";
 import { run } from "./toolchains.js";
 
 let cluster: Cluster;
@@ -40,4 +42,27 @@ test("Spring gets its reply, and only the invoice of the attempt that committed"
     "invoice: teapot, from attempt 2",
   ]);
   await expectEmpty("shop.quotes", "shop.orders", "shop.invoices");
+});
+
+test("the migration page's jndi.properties and Java equivalents work", async () => {
+  const folder = scratch();
+  const properties = /```properties\n(.*?)```/s.exec(readFileSync("docs/migration.md", "utf8"))?.[1] as string;
+  const amqp = cluster.named("connection-manager-0").amqp as string;
+  writeFileSync(join(folder, "jndi.properties"), properties.replace("127.0.0.1:5672", amqp));
+  const jars = join(folder, "jars");
+  await run("mvn", ["--quiet", "dependency:build-classpath", `-Dmdep.outputFile=${jars}`], { cwd: "examples/spring" });
+  await observer.admin.configure("queue:orders", { lastValueKey: "_HQ_LVQ_NAME" });
+
+  const classPath = folder + delimiter + readFileSync(jars, "utf8");
+  expect(await run("java", ["-cp", classPath, "test/examples/Migration.java"])).toContain("composite name is refused");
+
+  const stored = async (address: string) => {
+    const bodies = [];
+    for await (const { body } of observer.browse(address, { all: true })) bodies.push(body);
+    return bodies;
+  };
+  expect(await stored("subscription:A")).toEqual(["total 20", "total 5000"]);
+  expect(await stored("subscription:large")).toEqual(["total 5000"]);
+  expect(await stored("queue:orders")).toEqual(["total 5000"]);
+  expect(await observer.show("queue:reminders")).toMatchObject({ ready: 0, delayed: 1 });
 });
