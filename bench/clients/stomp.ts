@@ -14,7 +14,6 @@ class Client {
   onMessage: (frame: Frame) => void = () => {};
   private readonly stream: Duplex;
   private readonly answers = new Map<string, () => void>();
-  private outbox: Buffer[] = [];
   private serial = 0;
 
   constructor(address: string) {
@@ -34,8 +33,11 @@ class Client {
   }
 
   write(command: string, headers: Headers, body?: Buffer): void {
-    if (this.outbox.push(encodeFrame("1.2", command, Object.entries(headers), body)) > 1) return;
-    process.nextTick(() => this.stream.write(Buffer.concat(this.outbox.splice(0))));
+    if (this.stream.writableCorked === 0) {
+      this.stream.cork();
+      process.nextTick(() => this.stream.uncork());
+    }
+    this.stream.write(encodeFrame("1.2", command, Object.entries(headers), body));
   }
 
   ask(command: string, headers: Headers, body?: Buffer): Promise<void> {
