@@ -12,6 +12,7 @@ import { Gateway } from "../services/connection-manager/gateway.js";
 import { GrpcServer } from "../services/connection-manager/grpc/grpc-server.js";
 import { consoleRoutes } from "../services/connection-manager/http/console-routes.js";
 import { type HttpAccess, HttpPort } from "../services/connection-manager/http/http-port.js";
+import { restRoutes } from "../services/connection-manager/rest/rest-routes.js";
 import { StompSpeaker } from "../services/connection-manager/stomp/stomp-speaker.js";
 import { stompRoute } from "../services/connection-manager/stomp/web-socket.js";
 import type { ControllerSettings } from "../services/controller/controller.js";
@@ -135,7 +136,7 @@ export class Assembly {
     if (clients !== undefined) {
       const { gateway } = clients;
       const webSockets = this.keep(new Lines(gateway, (line) => new StompSpeaker(line)));
-      routes.push(stompRoute(webSockets), ...consoleRoutes(gateway));
+      routes.push(stompRoute(webSockets), ...restRoutes(gateway), ...consoleRoutes(gateway));
     }
     return port.listen();
   }

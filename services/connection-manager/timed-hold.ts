@@ -1,3 +1,4 @@
+import type { Verdict } from "../../client/message.js";
 import { Parting } from "../../gen/relais/internal/v1/requests.js";
 import type { QueueRef, ReceivedMessage, ReceiveRequest, Settle } from "../../gen/relais/v1/broker.js";
 import type { Run } from "../../gen/relais/v1/run.js";
@@ -19,9 +20,9 @@ import type { Asker } from "./catalog.js";
 import type { Gateway } from "./gateway.js";
 import { traceDelivery } from "./tracing.js";
 
-const messagesMax = 1000;
-const waitMsMax = 5 * 60_000;
-const holdMsMax = 12 * 3_600_000;
+export const messagesMax = 1000;
+export const waitMsMax = 5 * 60_000;
+export const holdMsMax = 12 * 3_600_000;
 const holdMsDefault = 30_000;
 const tokensMax = 65_536;
 
@@ -68,7 +69,7 @@ export async function receiveWithHold(
   if (taken === undefined) return [];
   const { queue, runs, batch } = taken;
   if (signal.aborted) {
-    gateway.settle("nack", { queue, runs, rollback: false }, asker, () => {});
+    taken.giveBack();
     return [];
   }
   const endSpans = isTracing() ? traceDelivery(batch, formatAddress(parsed), queue.shard, runs) : undefined;
@@ -81,6 +82,8 @@ interface Taken {
   readonly queue: QueueRef;
   readonly runs: Run[];
   readonly batch: Buffer;
+  /** As unseen, so that it costs the messages no attempt. */
+  giveBack(): void;
 }
 
 /** Waits for the first delivery from any of the shards. Those that others make meanwhile are given back unseen. */
@@ -105,12 +108,13 @@ async function hold(
       onDelivery({ handle, runs, queueId }, batch) {
         // A timed hold is not attached again after a failover.
         link.forget(attachment);
-        if (taken !== undefined)
+        const giveBack = (): void =>
           link.notify({
             $case: "release",
             value: { handle, parting: Parting.CLOSE, seen: nothingSeen, kept: undefined },
           });
-        taken ??= { queue: { shard: link.shard, id: queueId }, runs, batch };
+        if (taken !== undefined) giveBack();
+        taken ??= { queue: { shard: link.shard, id: queueId }, runs, batch, giveBack };
         stopWaiting();
       },
       onReset() {},
@@ -143,7 +147,12 @@ async function hold(
   return taken;
 }
 
-function unpack(clusterId: string, { shard, id }: QueueRef, runs: readonly Run[], batch: Buffer): ReceivedMessage[] {
+/** Names a delivery to `settleTokens`, on any connection manager. */
+export function tokenOf(clusterId: string, { shard, id }: QueueRef, sequence: number, deliveryCount: number): string {
+  return `${clusterId}.${shard}.${id}.${sequence}.${deliveryCount}`;
+}
+
+function unpack(clusterId: string, queue: QueueRef, runs: readonly Run[], batch: Buffer): ReceivedMessage[] {
   const cursor = new WireCursor(batch);
   return runs.flatMap((whole) =>
     Array.from({ length: whole.count }, (_, index) => {
@@ -153,7 +162,7 @@ function unpack(clusterId: string, { shard, id }: QueueRef, runs: readonly Run[]
       cursor.at = end;
       const run = { ...whole, firstSequence: whole.firstSequence + index, count: 1 };
       const { firstSequence, deliveryCount } = run;
-      const token = [clusterId, shard, id, firstSequence, deliveryCount].join(".");
+      const token = tokenOf(clusterId, queue, firstSequence, deliveryCount);
       return { message, token, deliveryCount, redelivered: deliveryCount > 1, run };
     }),
   );
@@ -162,12 +171,13 @@ function unpack(clusterId: string, { shard, id }: QueueRef, runs: readonly Run[]
 /** If one token is invalid, none is settled. */
 export async function settleTokens(
   gateway: Gateway,
-  verdict: "ack" | "nack",
+  verdict: Verdict,
   tokens: readonly string[],
   asker: Asker,
 ): Promise<void> {
   asker.pass.requireAnyRight();
   checkValue("The number of tokens", tokens.length, anInteger(0, tokensMax));
+  const rejected = verdict === "reject" || undefined;
   const byQueue = new Map<string, Settle>();
   for (const token of tokens) {
     const match = /^(\w+)\.(\d{1,9})\.(\d{1,16})\.(\d{1,15})\.(\d{1,9})$/.exec(token);
@@ -176,12 +186,12 @@ export async function settleTokens(
       throw new RelaisError("INVALID_ARGUMENT", `${quote(token)} is not a token that this cluster has given out.`);
     }
     gateway.knownLink(shard);
-    const settle = byQueue.get(`${shard}.${id}`) ?? { queue: { shard, id }, runs: [], rollback: false };
+    const settle = byQueue.get(`${shard}.${id}`) ?? { queue: { shard, id }, runs: [], rollback: false, rejected };
     settle.runs.push(namedRun(firstSequence, deliveryCount));
     byQueue.set(`${shard}.${id}`, settle);
   }
   const settling = Array.from(byQueue.values(), (settle) =>
-    promised<void>((done) => gateway.settle(verdict, settle, asker, done)),
+    promised<void>((done) => gateway.settle(verdict === "ack" ? verdict : "nack", settle, asker, done)),
   );
   await Promise.all(settling).catch(({ code, message, outcome }: RelaisError) => {
     throw new RelaisError(code, message, byQueue.size > 1 ? "unknown" : outcome);

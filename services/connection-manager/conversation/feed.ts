@@ -22,6 +22,8 @@ export interface FeedOptions extends Omit<ConsumeOptions, "onMessage" | "concurr
 export interface Sink {
   /** If it is false, call `pump` once it is true again. */
   readonly hasRoom?: boolean;
+  /** Its peer settles messages by another way, so each delivery must reach it. */
+  readonly takesRepeats?: boolean;
   /** The content can be read only during this call. Keep the message to settle it. */
   onMessage(message: ReceivedMessage): void;
   /** The broker has closed the consumer, as when its destination is deleted. */
@@ -110,6 +112,7 @@ export class Feed implements Receiver {
     while (this.credit > 0 && conversation.peer.isWritable && sink.hasRoom !== false) {
       const message = attachment.inbox.take();
       if (message === undefined) break;
+      if (sink.takesRepeats) message.earlier = undefined;
       if (!adoptCopy(message)) {
         this.credit--;
         sink.onMessage(message);

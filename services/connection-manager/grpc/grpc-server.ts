@@ -11,6 +11,7 @@ import { credentialsOf, Doorway } from "../access/doorway.js";
 import type { Pass } from "../access/pass.js";
 import { adminCallNames, callAdmin } from "../admin/calls.js";
 import { drainMsMax, type Gateway, stopping } from "../gateway.js";
+import { sendAllOrNone } from "../send-all-or-none.js";
 import type { Session } from "../session.js";
 import { receiveWithHold, settleTokens } from "../timed-hold.js";
 import { IdleSessions } from "./idle-sessions.js";
@@ -18,7 +19,7 @@ import { addReflection } from "./reflection.js";
 import { serveSession } from "./session-stream.js";
 import { refuse } from "./status.js";
 import type { UnaryHandler, UnaryMethod } from "./unary.js";
-import { sendAllOrNone, serveUnary } from "./unary.js";
+import { serveUnary } from "./unary.js";
 
 const healthNames = ["", "relais.v1.BrokerService", "relais.v1.AdminService"];
 const healthPrefix = "/grpc.health.v1.Health/";

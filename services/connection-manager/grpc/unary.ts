@@ -1,15 +1,10 @@
 import type { ServerHttp2Stream } from "node:http2";
-import type { SendRequest, SendResponse, Sent } from "../../../gen/relais/v1/broker.js";
-import { fromFailure, RelaisError } from "../../../lib/errors/relais-error.js";
-import { parseSendAddress } from "../../../lib/message/address.js";
+import { RelaisError } from "../../../lib/errors/relais-error.js";
 import { timeoutMsDefault } from "../../../lib/message/limits.js";
-import { batchOf } from "../../../lib/message/opaque.js";
 import type { Decoder, Encoder } from "../../../lib/wire/codec.js";
 import { readFrames, writeFrame } from "../../../lib/wire/grpc-stream.js";
-import { promised } from "../../../lib/wire/request-table.js";
 import type { Pass } from "../access/pass.js";
 import type { Asker } from "../catalog.js";
-import type { Gateway } from "../gateway.js";
 import { refuse, responseHeaders, toTrailers } from "./status.js";
 
 export interface UnaryMethod<Request, Response> {
@@ -67,34 +62,4 @@ export function serveUnary<Request, Response>(
       state === "reading" &&
       refuse(stream, error ?? new RelaisError("MALFORMED_FRAME", `The call to ${name} has no request.`)),
   });
-}
-
-export async function sendAllOrNone(
-  gateway: Gateway,
-  { address, messages }: SendRequest,
-  asker: Asker,
-): Promise<SendResponse> {
-  const parsed = parseSendAddress(address);
-  asker.pass.require("send", parsed);
-  // A call cannot be left unread as a stream can.
-  if (gateway.intakeFull)
-    throw new RelaisError("LIMIT_REACHED", "Too many sends are waiting for their shards. Try again later.");
-  const bytes = batchOf(messages);
-  const batch = gateway.check(bytes, asker.pass, true);
-  if (batch.refusal !== undefined) {
-    const place =
-      messages.length > 1 ? ` It is number ${batch.sizes.length + 1} of ${messages.length}, and none was stored.` : "";
-    throw new RelaisError(batch.refusal.code, batch.refusal.message + place);
-  }
-  gateway.intakeBytes += bytes.length;
-  try {
-    const route = await gateway.catalog.findOrCreate(parsed, asker);
-    const { stored, refusal } = await promised<Sent>((done) =>
-      gateway.send(route, { batch }, undefined, asker.timeoutMs, done),
-    );
-    if (refusal !== undefined) throw fromFailure(refusal);
-    return { stored };
-  } finally {
-    gateway.intakeBytes -= bytes.length;
-  }
 }

@@ -2,7 +2,6 @@ import { z } from "zod";
 import { messagesOf } from "../../../client/browse.js";
 import type { QueuedMessage } from "../../../client/message.js";
 import { packageVersion } from "../../../lib/config/package-root.js";
-import { RelaisError } from "../../../lib/errors/relais-error.js";
 import { randomId } from "../../../lib/host/host.js";
 import { formatAddress, parseAddress } from "../../../lib/message/address.js";
 import { MessageEncoder } from "../../../lib/message/encode-message.js";
@@ -15,8 +14,9 @@ import { WireCursor, wireSized } from "../../../lib/message/wire-cursor.js";
 import { type adminCalls, callAdmin } from "../admin/calls.js";
 import type { Asker } from "../catalog.js";
 import type { Gateway } from "../gateway.js";
-import { sendAllOrNone } from "../grpc/unary.js";
+import { sendAllOrNone } from "../send-all-or-none.js";
 import type { Responses, ShownMessage } from "./api-types.js";
+import { checkShape, text } from "./shapes.js";
 
 type Call<Response> = (gateway: Gateway, json: unknown, asker: Asker) => Promise<Response>;
 type Fields<Shape extends z.ZodRawShape> = z.output<z.ZodObject<Shape>>;
@@ -25,7 +25,6 @@ type Answer<Name extends keyof AdminCalls> = Awaited<ReturnType<AdminCalls[Name]
 
 const shownCharactersMax = 64 * KiB;
 
-const text = z.string().refine((value) => value.isWellFormed(), "It has half of a surrogate pair");
 const optionalText = text.default("");
 const [small, large] = [z.uint32(), z.int().nonnegative()];
 const cursor = z.strictObject({ queueId: large, priority: small.max(9), sequence: large, end: large, shard: small });
@@ -74,12 +73,7 @@ function call<Shape extends z.ZodRawShape, Response>(
   handle: (gateway: Gateway, fields: Fields<Shape>, asker: Asker) => Promise<Response>,
 ): Call<Response> {
   const schema = z.strictObject(shape);
-  return (gateway, json, asker) => {
-    const { data, error } = schema.safeParse(json);
-    if (error === undefined) return handle(gateway, data as Fields<Shape>, asker);
-    const { path, message } = error.issues[0] as z.core.$ZodIssue;
-    throw new RelaisError("INVALID_ARGUMENT", `In ${path.join(".") || "the request"}: ${message.slice(0, 200)}.`);
-  };
+  return (gateway, json, asker) => handle(gateway, checkShape(schema, json) as Fields<Shape>, asker);
 }
 
 function admin<Name extends keyof AdminCalls, Shape extends z.ZodRawShape>(

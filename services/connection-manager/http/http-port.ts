@@ -3,9 +3,10 @@ import type { Socket } from "node:net";
 import { isLoopback, parseEndpoint } from "../../../lib/config/endpoint.js";
 import { quote, RelaisError } from "../../../lib/errors/relais-error.js";
 import { listen } from "../../../lib/host/listen.js";
-import { credentialsOf, Doorway, type DoorwayTls } from "../access/doorway.js";
+import { Doorway, type DoorwayTls } from "../access/doorway.js";
 import type { Gatekeeper } from "../access/gatekeeper.js";
-import type { Pass } from "../access/pass.js";
+import { drainMsMax, stopping } from "../gateway.js";
+import { type ExchangeHome, OpenExchange } from "./open-exchange.js";
 import { checkOrigin, type OriginRules } from "./origins.js";
 import { errorReply, type Reply, type Route } from "./route.js";
 
@@ -40,13 +41,18 @@ class Request extends IncomingMessage {
 
 /** A process's HTTP port. It checks where a request comes from, and gives it to the first route with its path. */
 export class HttpPort {
-  private readonly server = createServer(
-    { IncomingMessage: Request },
-    (request, response) => void this.serve(request, response),
-  ).on("upgrade", (request, _, head) => void this.upgrade(request, head));
+  private readonly server = createServer({ IncomingMessage: Request })
+    .on("request", (request, response) => void this.serve(request, response))
+    // The client is asked for its body only once that is going to be read.
+    .on("checkContinue", (request, response) => void this.serve(request, response))
+    .on("upgrade", (request, _, head) => void this.upgrade(request, head));
+  private readonly exchanges = new Set<OpenExchange>();
+  private isClosing = false;
+  private onIdle: (() => void) | undefined;
   private readonly doorway: Doorway | undefined;
   private readonly rules: OriginRules;
   private readonly trusted = new WeakSet<Socket>();
+  private readonly home: ExchangeHome;
 
   constructor(
     private readonly address: string,
@@ -57,6 +63,16 @@ export class HttpPort {
       isOnLoopback: isLoopback(parseEndpoint(address).host),
       hasTls: access?.tls !== undefined,
       allowedOrigins: access?.allowedOrigins ?? [],
+    };
+    this.home = {
+      gatekeeper: access?.gatekeeper,
+      onStart: (exchange) => this.exchanges.add(exchange),
+      onEnd: (exchange) => this.exchanges.delete(exchange) && this.exchanges.size === 0 && this.onIdle?.(),
+      trust: (socket) => {
+        if (this.trusted.has(socket)) return;
+        this.trusted.add(socket);
+        this.doorway?.trust(socket);
+      },
     };
     this.doorway =
       access &&
@@ -70,21 +86,34 @@ export class HttpPort {
     return this.doorway.listen(this.address);
   }
 
-  close(): void {
-    this.server.close().closeAllConnections();
+  /** Requests that it has taken are answered, and those that wait are told to stop. */
+  async close(): Promise<void> {
+    this.isClosing = true;
     this.doorway?.close();
+    for (const exchange of this.exchanges) exchange.abort();
+    if (this.exchanges.size > 0) {
+      await new Promise<void>((resolve) => {
+        const timer = setTimeout(resolve, drainMsMax);
+        this.onIdle = () => resolve(clearTimeout(timer));
+      });
+    }
+    this.server.close().closeAllConnections();
     for (const socket of this.doorway?.sockets ?? []) socket.destroy();
   }
 
   private async serve(request: IncomingMessage, response: ServerResponse): Promise<void> {
-    const { status, body = "", contentType, headers } = await this.answer(request, response).catch(errorReply);
+    const exchange = new OpenExchange(request, response, this.home);
+    const { status, body = "", stream, contentType, headers } = await this.answer(exchange).catch(errorReply);
+    const head: OutgoingHttpHeaders = { ...commonHeaders };
+    if (status !== 204) head["content-type"] = contentType ?? "text/plain; charset=utf-8";
+    if (status !== 204 && stream === undefined) head["content-length"] = Buffer.byteLength(body);
     // The doorway cuts a stranger off in the end, which on a connection that is kept could hit a scrape or a probe.
     const isStranger = this.access?.gatekeeper.needsLogin === true && !this.trusted.has(request.socket);
     // Otherwise Node would read a refused body to its end.
-    if (isStranger || !request.complete) response.setHeader("connection", "close");
-    response
-      .writeHead(status, { ...commonHeaders, "content-type": contentType ?? "text/plain; charset=utf-8", ...headers })
-      .end(body);
+    if (isStranger || !request.complete || this.isClosing) head.connection = "close";
+    response.writeHead(status, Object.assign(head, headers));
+    if (stream === undefined) response.end(body);
+    else stream();
   }
 
   private async upgrade(request: IncomingMessage, head: Buffer): Promise<void> {
@@ -109,38 +138,23 @@ export class HttpPort {
     return { route, path };
   }
 
-  private async answer(request: IncomingMessage, response: ServerResponse): Promise<Reply> {
+  private async answer(exchange: OpenExchange): Promise<Reply> {
+    const { request, response } = exchange;
     const { method = "", headers } = request;
-    const { route, path } = this.routeOf(request);
-    if (headers.origin !== undefined) response.setHeader("access-control-allow-origin", headers.origin);
-    if (route.methods.includes(method)) return route.handle({ request, path, logIn: () => this.logIn(response) });
+    const { route } = this.routeOf(request);
+    if (headers.origin !== undefined)
+      response.setHeader("access-control-allow-origin", headers.origin).setHeader("access-control-expose-headers", "*");
+    if (this.isClosing) throw stopping();
+    if (route.methods.includes(method)) return route.handle(exchange);
     const allow = route.methods.join(", ");
     if (method !== "OPTIONS")
       return { ...errorReply(new RelaisError("UNSUPPORTED", `Use ${allow}.`)), status: 405, headers: { allow } };
-    return {
-      status: 204,
-      headers: { "access-control-allow-methods": allow, "access-control-allow-headers": "authorization, content-type" },
+    const permissions = {
+      "access-control-allow-methods": allow,
+      // The origin has passed the check, and may send whatever any other client may.
+      "access-control-allow-headers": headers["access-control-request-headers"] ?? "authorization, content-type",
+      "access-control-max-age": "600",
     };
-  }
-
-  private async logIn(response: ServerResponse): Promise<Pass> {
-    const { gatekeeper } = this.access as HttpAccess;
-    const { socket, headers } = response.req;
-    const pass = await gatekeeper.admit(credentialsOf(socket, headers.authorization));
-    if (socket.destroyed) {
-      gatekeeper.dismiss(pass);
-      throw new RelaisError("CLOSED", "The connection has ended.");
-    }
-    // The response to a pipelined request does not hear of its connection's end.
-    const dismiss = (): void => {
-      socket.off("close", dismiss);
-      gatekeeper.dismiss(pass);
-    };
-    socket.once("close", dismiss);
-    response.once("close", dismiss);
-    pass.onRevoked = () => socket.destroy();
-    this.trusted.add(socket);
-    this.doorway?.trust(socket);
-    return pass;
+    return { status: 204, headers: permissions };
   }
 }

@@ -34,3 +34,13 @@ export function checkOrigin(
       `Pages from ${quote(origin)} may not use this server. To allow them, add that to allowedOrigins in the configuration.`,
     );
 }
+
+/** An image, a script or a link of another site names no origin, and the browser sends its user's certificate along. */
+export function checkNotEmbedded({ headers }: IncomingMessage): void {
+  const site = headers["sec-fetch-site"];
+  if (headers.origin === undefined && site !== undefined && site !== "same-origin" && site !== "none")
+    throw new RelaisError(
+      "PERMISSION_DENIED",
+      "A request from another site must name its origin, as those with CORS do.",
+    );
+}
