@@ -50,7 +50,7 @@ async function post(position: Position): Promise<void> {
 }
 
 async function drive(truck: string, round: Round): Promise<never> {
-  for (let sequence = 1, distance = 0; ; sequence++) {
+  for (let sequence = 1, distance = round.left + round.top; ; sequence++) {
     const speedKmh = Math.round(40 + 15 * Math.sin(sequence / 9 + round.left));
     distance += Math.round(speedKmh / 5);
     await post({ truck, sequence, ...pointAt(round, distance), speedKmh });
