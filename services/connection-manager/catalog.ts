@@ -210,7 +210,7 @@ export class Catalog {
     if (creator !== undefined) this.createdBy(creator)[deleted ? "delete" : "add"](root);
   }
 
-  private get autoCreates(): boolean {
+  get autoCreates(): boolean {
     return this.view.tables.config.get(configRow)?.autoCreate ?? true;
   }
 

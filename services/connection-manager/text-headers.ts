@@ -6,9 +6,9 @@ import { formatAddress, parseAddress } from "../../lib/message/address.js";
 import { durationMsMax, invalidMessage, priorityMax } from "../../lib/message/limits.js";
 import { spellId, spellTypedId } from "../../lib/message/message-view.js";
 import { parseScalar } from "../../lib/message/text-values.js";
+import { traceNames } from "../../lib/message/trace-names.js";
 
 const plainNames = ["type", "contentType", "contentEncoding", "group", "dedupId"] as const;
-const traceNames = ["traceparent", "tracestate"] as const;
 const sharedNames = [
   ...["id", "timestampMs", "priority", "persistent", "correlationId", "replyTo"],
   ...plainNames,

@@ -7,6 +7,7 @@ import type { StreamHandlers } from "../../../client/transport.js";
 import type { Message } from "../../../gen/relais/v1/message.js";
 import { asRelaisError, RelaisError } from "../../../lib/errors/relais-error.js";
 import type { Clock } from "../../../lib/host/clock.js";
+import { isTemporary } from "../../../lib/message/address.js";
 import { checkedElement } from "../../../lib/message/checked-element.js";
 import { heartbeatMsMax, KiB, MiB, timeoutMsDefault } from "../../../lib/message/limits.js";
 import type { Done } from "../../../lib/wire/request-table.js";
@@ -123,6 +124,27 @@ export class Conversation {
   createTemporary(topic: boolean): Promise<string> {
     const value = { topic, serial: ++this.temporaries };
     return this.track(this.channel.call({ $case: "createTemporary", value }, "address"));
+  }
+
+  deleteTemporary(address: string): Promise<void> {
+    return this.track(this.channel.tell({ $case: "delete", value: { address } }));
+  }
+
+  /** Checks the right to send, and creates the destination if need be. */
+  prepareToSend(address: string): Promise<void> {
+    return this.track(this.channel.tell({ $case: "route", value: { address, previous: undefined } }));
+  }
+
+  isMadeOnUse(address: string): boolean {
+    return this.gateway.catalog.autoCreates && address.startsWith("queue:") && !isTemporary(address);
+  }
+
+  /** Gives what the durable subscription with this address takes its messages from. */
+  async topicOf(address: string): Promise<string> {
+    const { subscriptions } = await this.track(this.channel.call({ $case: "show", value: { address } }, "show"));
+    const topic = subscriptions.find((each) => each.address === address)?.topic;
+    if (topic === undefined) throw new RelaisError("NOT_FOUND", `There is no ${address}.`);
+    return topic;
   }
 
   unsubscribe(name: string, global: boolean): Promise<void> {

@@ -30,6 +30,11 @@ export interface Sink {
   onEnded(cause: RelaisError): void;
 }
 
+interface Draining {
+  isFlushed: boolean;
+  readonly done: () => void;
+}
+
 /** A conversation's consumer. A message that the peer holds is not given to it again after a shard's failover. */
 export class Feed implements Receiver {
   readonly attachment: Attachment;
@@ -41,7 +46,8 @@ export class Feed implements Receiver {
   private isRestartDue = false;
   /** The peer wants nothing to wait for it. */
   private isDrained = false;
-  private draining: { isFlushed: boolean; readonly done: () => void } | undefined;
+  private draining: Draining | undefined;
+  private restarted = Promise.resolve();
   private surplusTimer: Timer | undefined;
   private closing: Promise<void> | undefined;
 
@@ -81,13 +87,7 @@ export class Feed implements Receiver {
     [this.credit, this.draining, this.isDrained] = [credit, draining, false];
     this.attachment.onAsked();
     this.pump();
-    if (draining === undefined || draining.isFlushed) return;
-    this.sync();
-    const flushing = this.conversation.channel.tell({ $case: "flushConsumer", value: { consumerId: this.id } });
-    void this.conversation.track(Promise.allSettled([flushing])).then(() => {
-      draining.isFlushed = true;
-      this.pump();
-    });
+    if (draining?.isFlushed === false) void this.flush(draining);
   }
 
   /** Resolves once that is durable, and need not be awaited. A "reject" makes the message a dead letter at once. */
@@ -184,11 +184,29 @@ export class Feed implements Receiver {
     attachment.inbox.drop();
     if (this.isRestartDue) return;
     this.isRestartDue = true;
-    conversation.channel.defer(() => {
-      this.isRestartDue = false;
-      if (this.credit !== Infinity) this.sync();
-      if (!attachment.ended) conversation.track(attachment.restart()).catch(() => {});
+    const restarted = new Promise<void>((resolve) => {
+      conversation.channel.defer(() => {
+        this.isRestartDue = false;
+        if (this.credit !== Infinity) this.sync();
+        resolve(attachment.ended ? undefined : conversation.track(attachment.restart()).catch(() => {}));
+      });
     });
+    this.restarted = restarted;
+  }
+
+  /** What has just been given back is among the messages that there are now. */
+  private async flush(draining: Draining): Promise<void> {
+    const { attachment, conversation } = this;
+    for (let awaited: Promise<void> | undefined; awaited !== this.restarted && this.draining === draining; ) {
+      awaited = this.restarted;
+      await awaited;
+      attachment.settler.flush();
+      this.sync();
+      const flushing = conversation.channel.tell({ $case: "flushConsumer", value: { consumerId: this.id } });
+      await conversation.track(flushing).catch(() => {});
+    }
+    draining.isFlushed = true;
+    this.pump();
   }
 
   private unregister(): void {

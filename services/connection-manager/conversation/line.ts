@@ -87,6 +87,10 @@ export class Line implements ConversationPeer {
     return this.pass !== undefined;
   }
 
+  get hasCertificate(): boolean {
+    return credentialsOf(this.carrier.socket, undefined).certificateName !== undefined;
+  }
+
   get isWritable(): boolean {
     return this.state === "open" && this.stream.writable && this.stream.writableLength < unreadBytesMax.delivering;
   }
