@@ -13,6 +13,7 @@ import { GrpcServer } from "../services/connection-manager/grpc/grpc-server.js";
 import { consoleRoutes } from "../services/connection-manager/http/console-routes.js";
 import { type HttpAccess, HttpPort } from "../services/connection-manager/http/http-port.js";
 import { restRoutes } from "../services/connection-manager/rest/rest-routes.js";
+import { soapRoute } from "../services/connection-manager/soap/soap-route.js";
 import { StompSpeaker } from "../services/connection-manager/stomp/stomp-speaker.js";
 import { stompRoute } from "../services/connection-manager/stomp/web-socket.js";
 import type { ControllerSettings } from "../services/controller/controller.js";
@@ -136,7 +137,7 @@ export class Assembly {
     if (clients !== undefined) {
       const { gateway } = clients;
       const webSockets = this.keep(new Lines(gateway, (line) => new StompSpeaker(line)));
-      routes.push(stompRoute(webSockets), ...restRoutes(gateway), ...consoleRoutes(gateway));
+      routes.push(stompRoute(webSockets), ...restRoutes(gateway), soapRoute(gateway), ...consoleRoutes(gateway));
     }
     return port.listen();
   }

@@ -95,8 +95,8 @@ export function toTypedJson(value: Value | undefined): string {
       return `{"$described":${listOf([kind.value.descriptor, kind.value.value])}}`;
     case "map": {
       const { pairs = [] } = kind.value;
-      const names = new Set(pairs.flatMap(({ key }) => (key?.kind?.$case === "string" ? key.kind.value : [])));
-      if (names.size === pairs.length && tagOf(Array.from(names)) === undefined)
+      const names = pairs.flatMap(({ key }) => (key?.kind?.$case === "string" ? key.kind.value : []));
+      if (names.length === pairs.length && survivesAsObject(names) && tagOf(names) === undefined)
         return `{${pairs.map((pair) => `${toTypedJson(pair.key)}:${toTypedJson(pair.value)}`).join(",")}}`;
       return `{"$map":[${pairs.map((pair) => listOf([pair.key, pair.value])).join(",")}]}`;
     }
@@ -108,6 +108,12 @@ export function toTypedJson(value: Value | undefined): string {
 
 export function parseTypedJson(text: string): Value {
   return fromJson(JSON.parse(new JsonText(text).text));
+}
+
+/** An object keeps each name once, and puts those that are whole numbers first. */
+function survivesAsObject(names: readonly string[]): boolean {
+  const kept = Object.keys(Object.fromEntries(names.map((name) => [name, true])));
+  return names.every((name, index) => name === kept[index]);
 }
 
 function tagOf(names: readonly string[]): string | undefined {

@@ -13,7 +13,7 @@ import type { Query } from "./parameters.js";
 
 export const eventStreamType = "text/event-stream";
 export const streamPrefetchDefault = 100;
-const quietMsMax = 15_000;
+const quietMsMax = 10_000;
 const lingerMs = 5000;
 const rememberedBeyondPrefetch = 1000;
 

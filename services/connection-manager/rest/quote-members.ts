@@ -12,6 +12,7 @@ const [openBrace, openBracket, closeBrace, closeBracket] = Buffer.from("{[}]");
  */
 export function quoteMembers(source: string, names: readonly string[]): string {
   let result = "";
+  const met = new Set<string>();
   let [copied, depth, containers, keyStart, keyEnd, valueStart] = [0, 0, 0, 0, 0, -1];
   for (let at = 0; at < source.length; at++) {
     const sign = source.charCodeAt(at);
@@ -21,12 +22,16 @@ export function quoteMembers(source: string, names: readonly string[]): string {
         if (source.charCodeAt(at) === backslash) at++;
       keyEnd = at + 1;
     } else if (sign === openBrace || sign === openBracket) {
-      if (++depth > memberDepth + jsonDepthMax) throw tooMuch(`A body may nest at most ${jsonDepthMax} deep.`);
+      if (++depth > memberDepth + jsonDepthMax) throw invalid(`A body may nest at most ${jsonDepthMax} deep.`);
       if (valueStart < 0 && ++containers > batchMessagesMax + 2)
-        throw tooMuch(`A batch may have at most ${batchMessagesMax} messages.`);
+        throw invalid(`A batch may have at most ${batchMessagesMax} messages.`);
     } else if (sign === colon) {
-      if (depth === memberDepth && valueStart < 0 && names.includes(nameOf(source.slice(keyStart, keyEnd))))
+      const name = depth === memberDepth && valueStart < 0 ? nameOf(source.slice(keyStart, keyEnd)) : "";
+      if (met.has(name)) throw invalid(`A message has its ${name} twice.`);
+      if (names.includes(name)) {
+        met.add(name);
         valueStart = at + 1;
+      }
       keyStart = keyEnd;
     } else if (sign === comma || sign === closeBrace || sign === closeBracket) {
       if (depth === memberDepth && valueStart >= 0) {
@@ -34,7 +39,7 @@ export function quoteMembers(source: string, names: readonly string[]): string {
         result += source.slice(copied, valueStart) + (value && JSON.stringify(value));
         [copied, valueStart] = [at, -1];
       }
-      if (sign !== comma) depth--;
+      if (sign !== comma && --depth < memberDepth) met.clear();
     }
   }
   return result + source.slice(copied);
@@ -44,6 +49,6 @@ function nameOf(key: string): string {
   return key.slice(1, -1).replace(/\\u([\da-f]{4})/gi, (_, hex) => String.fromCharCode(Number.parseInt(hex, 16)));
 }
 
-function tooMuch(message: string): RelaisError {
+function invalid(message: string): RelaisError {
   return new RelaisError("INVALID_ARGUMENT", message);
 }
