@@ -1,5 +1,6 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { delimiter, join } from "node:path";
+import { stripVTControlCharacters } from "node:util";
 import { expect, test } from "vitest";
 import type { Connection } from "../../client/index.js";
 import { type Cluster, useCluster } from "../support/cluster.js";
@@ -17,7 +18,10 @@ async function followReadme(folder: string) {
   const blocks = readFileSync("examples/README.md", "utf8").split(/```(?:sh)?\n/);
   const commands = blocks.find((block) => block.startsWith(`cd examples/${folder}\n`)) as string;
   const env = { RELAIS_SERVERS: cluster.servers.join(), RELAIS_AMQP: cluster.named("connection-manager-0").amqp };
-  return (await run("sh", ["-ec", commands], { env })).trim().split("\n");
+  // Maven writes colour codes even in batch mode.
+  return stripVTControlCharacters(await run("sh", ["-ec", commands], { env }))
+    .trim()
+    .split("\n");
 }
 
 async function expectEmpty(...queues: string[]) {

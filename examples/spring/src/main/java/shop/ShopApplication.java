@@ -8,7 +8,6 @@ import org.springframework.boot.CommandLineRunner;
 import org.springframework.boot.SpringApplication;
 import org.springframework.boot.autoconfigure.SpringBootApplication;
 import org.springframework.context.annotation.Bean;
-import org.springframework.jms.connection.CachingConnectionFactory;
 import org.springframework.jms.core.JmsTemplate;
 
 @SpringBootApplication
@@ -20,10 +19,7 @@ public class ShopApplication {
   /** The only code that knows which JMS client is in use. */
   @Bean
   ConnectionFactory connectionFactory(@Value("${shop.broker-url}") String url) {
-    var factory = new CachingConnectionFactory(new JmsConnectionFactory(url));
-    // A cached consumer would go on prefetching messages that nobody reads.
-    factory.setCacheConsumers(false);
-    return factory;
+    return new JmsConnectionFactory(url);
   }
 
   @Bean
