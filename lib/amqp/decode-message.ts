@@ -128,7 +128,10 @@ function delayOf(
   properties: Message["properties"],
   nowMs: number,
 ): bigint | undefined {
-  const atMs = msIn(annotations, jmsAnnotation.deliveryTime) ?? msIn(properties, "_AMQ_SCHED_DELIVERY");
+  const atMs =
+    msIn(annotations, jmsAnnotation.deliveryTime) ??
+    msIn(properties, "_AMQ_SCHED_DELIVERY") ??
+    msIn(properties, "_HQ_SCHED_DELIVERY");
   const afterMs = msIn(annotations, "x-opt-delivery-delay") ?? msIn(properties, "AMQ_SCHEDULED_DELAY") ?? 0;
   const delayMs = atMs === undefined ? afterMs : atMs - nowMs;
   if (delayMs > durationMsMax) throw invalidMessage("its delay is longer than 100 years");
