@@ -22,16 +22,34 @@ public class Migration {
         session.commit();
       }
 
-      producer.setDeliveryDelay(3_600_000);
-      producer.send(session.createQueue("reminders"), session.createTextMessage("later"));
+      long hourMs = 3_600_000;
+      var reminders = session.createQueue("reminders");
+      sendWith(session, reminders, "AMQ_SCHEDULED_DELAY", hourMs);
+      sendWith(session, reminders, "_HQ_SCHED_DELIVERY", System.currentTimeMillis() + hourMs);
+      producer.setDeliveryDelay(hourMs);
+      producer.send(reminders, session.createTextMessage("later"));
       session.commit();
 
+      for (int attempt = 0; attempt < 2; attempt++) sendWith(session, session.createQueue("once"), "_HQ_DUPL_ID", "a");
+
       try {
-        session.createProducer(session.createQueue("orders,topic://audit")).send(session.createMessage());
-        session.commit();
+        sendWith(session, reminders, "AMQ_SCHEDULED_CRON", "0 * * * *");
+      } catch (JMSException refusal) {
+        System.out.println("A cron schedule is refused.");
+      }
+
+      try {
+        sendWith(session, session.createQueue("orders,topic://audit"), "total", 1);
       } catch (JMSException refusal) {
         System.out.println("A composite name is refused.");
       }
     }
+  }
+
+  private static void sendWith(Session session, Queue queue, String property, Object value) throws JMSException {
+    var message = session.createTextMessage(property);
+    message.setObjectProperty(property, value);
+    session.createProducer(queue).send(message);
+    session.commit();
   }
 }

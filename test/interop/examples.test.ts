@@ -58,7 +58,9 @@ test("the migration page's jndi.properties and Java equivalents work", async () 
   await observer.admin.configure("queue:orders", { lastValueKey: "_HQ_LVQ_NAME" });
 
   const classPath = folder + delimiter + readFileSync(jars, "utf8");
-  expect(await run("java", ["-cp", classPath, "test/examples/Migration.java"])).toContain("composite name is refused");
+  const output = await run("java", ["-cp", classPath, "test/examples/Migration.java"]);
+  expect(output).toContain("A cron schedule is refused.");
+  expect(output).toContain("A composite name is refused.");
 
   const stored = async (address: string) => {
     const bodies = [];
@@ -68,5 +70,6 @@ test("the migration page's jndi.properties and Java equivalents work", async () 
   expect(await stored("subscription:A")).toEqual(["total 20", "total 5000"]);
   expect(await stored("subscription:large")).toEqual(["total 5000"]);
   expect(await stored("queue:orders")).toEqual(["total 5000"]);
-  expect(await observer.show("queue:reminders")).toMatchObject({ ready: 0, delayed: 1 });
+  expect(await observer.show("queue:reminders")).toMatchObject({ ready: 0, delayed: 3 });
+  expect(await stored("queue:once")).toEqual(["_HQ_DUPL_ID"]);
 });

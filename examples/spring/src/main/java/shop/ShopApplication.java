@@ -16,7 +16,10 @@ public class ShopApplication {
     SpringApplication.run(ShopApplication.class, args).close();
   }
 
-  /** The only code that knows which JMS client is in use. */
+  /**
+   * The only code that knows which JMS client is in use. Boot takes a CachingConnectionFactory off for listeners, and a
+   * template on one would therefore send outside their transactions.
+   */
   @Bean
   ConnectionFactory connectionFactory(@Value("${shop.broker-url}") String url) {
     return new JmsConnectionFactory(url);
