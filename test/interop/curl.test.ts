@@ -26,7 +26,12 @@ test("curl needs no sticky sessions, and does not notice when the primary is kil
   const receive = (query = "") => post(`/v1/queues/orders/receive?wait=60s&hold=5m${query}`);
 
   await curl("/v1/subscriptions/audit", "-X", "PUT", "-d", '{"topic": "prices.>"}');
-  const events = spawn("curl", ["-sN", "--noproxy", "*", `${urls[0]}/v1/subscriptions/audit/events`]);
+  const events = spawn("curl", [
+    "-sN",
+    "--noproxy",
+    "*",
+    `${urls[0]}/v1/queues/orders/events?selector=JMSType='streamed'`,
+  ]);
   onTestFinished(() => void events.kill());
   let heard = "";
   events.stdout.on("data", (chunk) => {
@@ -38,8 +43,10 @@ test("curl needs no sticky sessions, and does not notice when the primary is kil
   await post((await receive()).link("nack"));
   const held = await receive();
   expect([held.body, held.head]).toEqual(["größe", expect.stringContaining('{"Ort":"K\\u00f6ln"}')]);
+  await expect.poll(() => heard, { timeout: 60_000 }).toContain("retry:");
+  const { consumers } = await native.show("orders");
   const waiting = receive("&selector=JMSType='late'");
-  await expect.poll(async () => (await native.show("orders")).consumers).toBeGreaterThan(0);
+  await settlesAt({ consumers: consumers + 1 });
 
   const sent = numbers(60).map(String);
   let killing: Promise<unknown>;
@@ -57,6 +64,9 @@ test("curl needs no sticky sessions, and does not notice when the primary is kil
     await post(message.link("ack"));
   }
   await curl("/v1/topics/prices.eu/messages", "-H", "Content-Type: application/json", "-d", '{"gold": 1}');
-  await expect.poll(() => heard, { timeout: 60_000 }).toContain('"body":{"gold": 1}');
+  expect((await post("/v1/subscriptions/audit/receive?wait=60s")).body).toBe('{"gold": 1}');
+  await send("streamed", "-H", "Relais-Type: streamed");
+  await expect.poll(() => heard, { timeout: 60_000 }).toContain('"body":"streamed"');
+  await post(`/v1/deliveries/${/"token":"(.*?)"/.exec(heard)[1]}/ack`);
   await settlesAt({ ready: 0, inFlight: 0, delayed: 0 });
 });

@@ -1,10 +1,8 @@
-import { once } from "node:events";
 import { readFileSync, writeFileSync } from "node:fs";
-import { Agent, request as httpRequest, type IncomingMessage } from "node:http";
-import { request as httpsRequest, type RequestOptions } from "node:https";
+import { Agent } from "node:http";
+import type { RequestOptions } from "node:https";
 import { connect as connectTcp } from "node:net";
 import { join } from "node:path";
-import { text } from "node:stream/consumers";
 import { exportJWK, generateKeyPair, SignJWT } from "jose";
 import { expect, onTestFinished, test } from "vitest";
 import { parseEndpoint } from "../../lib/config/endpoint.js";
@@ -12,20 +10,12 @@ import { issueInto } from "../../lib/tls/certificate-folder.js";
 import { eventually, launchRelais } from "../../scripts/launch.js";
 import { startBroker } from "../../server/index.js";
 import { connectTo, numbers, take, useBroker } from "../support/broker.js";
+import { askHttp as ask } from "../support/http.js";
 import { basic, guardedBroker } from "../support/logins.js";
 import { scratch } from "../support/scratch.js";
 
 const broker = useBroker();
 const json = { "content-type": "application/json" };
-
-/** Unlike `fetch`, it can set any header, and trust an authority. */
-async function ask(address: string, path: string, options: RequestOptions = {}, body?: string | Buffer) {
-  const request = (options.ca ? httpsRequest : httpRequest)({ ...parseEndpoint(address), path, ...options });
-  const [response] = (await once(request.end(body), "response")) as [IncomingMessage];
-  const answer = await text(response);
-  const { statusCode: status, headers } = response;
-  return { status, headers, body: headers["content-type"] === "application/json" ? JSON.parse(answer) : answer };
-}
 
 const apiOf =
   ({ http }: { http: string }, headers = {}, options: RequestOptions = {}) =>

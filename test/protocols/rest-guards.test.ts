@@ -142,6 +142,19 @@ test("truncated and stalled bodies store nothing, and cannot fill the intake for
   await settlesAt({ ready: 3 });
 });
 
+test("a message that is taken for a client that has hung up is given back unseen", async () => {
+  const { name, native, path } = await queueWith(broker, numbers(20));
+  let answered = 0;
+  for (const _ of numbers(20)) {
+    const { socket, answer } = rawHttp(broker.http, head(`${path}/receive?hold=1h`, "content-length: 0"));
+    socket.end();
+    if ((await answer).startsWith("HTTP/1.1 200")) answered++;
+  }
+  await expect.poll(() => native.show(name), { timeout: 10_000 }).toMatchObject({ inFlight: answered, consumers: 0 });
+  const { messages } = (await post(`${path}/receive-batch`)).body;
+  expect(messages.map(({ deliveryCount }) => deliveryCount)).toEqual(Array(20 - answered).fill(1));
+});
+
 test("a broker that stops answers its long polls, its streams and a send that is on its way", async () => {
   const own = await startBroker();
   const { path, native, settlesAt } = await queueWith(own);

@@ -155,7 +155,7 @@ describe("receiving", () => {
     expect((await post(`${path}/receive?wait=10ms`)).status).toBe(204);
   });
 
-  test("a long poll whose client leaves costs no message an attempt, whenever that comes", async () => {
+  test("a long poll whose client leaves costs no message an attempt", async () => {
     const { name, native, path, settlesAt } = await queueWith(broker);
     const leaving = new AbortController();
     const waiting = askHttp(broker.http, `${path}/receive?wait=5m`, { method: "POST", signal: leaving.signal }).catch(

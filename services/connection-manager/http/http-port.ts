@@ -17,6 +17,9 @@ export interface HttpAccess {
   readonly allowedOrigins?: readonly string[];
 }
 
+/** Longer than the minute that load balancers keep a connection, or a request could meet one that is closing. */
+const idleMsMax = 75_000;
+
 const commonHeaders: OutgoingHttpHeaders = {
   "cache-control": "no-store",
   "content-security-policy": "default-src 'none'; frame-ancestors 'none'",
@@ -41,7 +44,7 @@ class Request extends IncomingMessage {
 
 /** A process's HTTP port. It checks where a request comes from, and gives it to the first route with its path. */
 export class HttpPort {
-  private readonly server = createServer({ IncomingMessage: Request })
+  private readonly server = createServer({ IncomingMessage: Request, keepAliveTimeout: idleMsMax })
     .on("request", (request, response) => void this.serve(request, response))
     // The client is asked for its body only once that is going to be read.
     .on("checkContinue", (request, response) => void this.serve(request, response))

@@ -42,15 +42,17 @@ export class OpenExchange implements Exchange {
 
   /** Made on demand, since most requests do not wait. */
   get signal(): AbortSignal {
+    // Node writes no answer once the client has closed its side, which is a while before the socket closes.
+    if (this.ending === undefined) this.socket.on("end", this.abort);
     this.ending ??= new AbortController();
-    if (this.isAborted) this.ending.abort();
+    if (this.isAborted || !this.socket.writable) this.ending.abort();
     return this.ending.signal;
   }
 
-  abort(): void {
+  readonly abort = (): void => {
     this.isAborted = true;
     this.ending?.abort();
-  }
+  };
 
   async logIn(): Promise<Pass> {
     const { socket, home } = this;
@@ -69,7 +71,7 @@ export class OpenExchange implements Exchange {
   private readonly end = (): void => {
     if (this.isOver) return;
     this.isOver = true;
-    this.socket.off("close", this.end);
+    this.socket.off("close", this.end).off("end", this.abort);
     if (!this.response.writableEnded) this.abort();
     if (this.pass !== undefined) this.home.gatekeeper?.dismiss(this.pass);
     this.home.onEnd(this);
