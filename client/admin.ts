@@ -1,4 +1,4 @@
-import type { Cursor, ListedDestination, ShardStatus, SiftRequest } from "../gen/relais/v1/admin.js";
+import type { Cursor, DirectoryEntry, ListedDestination, ShardStatus, SiftRequest } from "../gen/relais/v1/admin.js";
 import type {
   DisconnectRequest,
   ExplainResponse,
@@ -67,6 +67,11 @@ export class Admin {
     return (
       await this.#channel.call({ $case: "apply", value: { configJson: toJsonText(config), dryRun, merge } }, "apply")
     ).changes;
+  }
+
+  /** Gives the entries of the directory that `lookup` would find. */
+  async directory(): Promise<DirectoryEntry[]> {
+    return (await this.#channel.call({ $case: "listDirectory", value: {} }, "listDirectory")).entries;
   }
 
   /** Creates a queue or topic if need be, and changes the settings that are given. */

@@ -4,6 +4,7 @@ import { packageVersion } from "../../lib/config/package-root.js";
 import { RelaisError } from "../../lib/errors/relais-error.js";
 import { addAdminCommands } from "./admin-commands.js";
 import { addChartCommands } from "./chart-commands.js";
+import { addJndiCommand } from "./jndi.js";
 import { addMessageCommands } from "./message-commands.js";
 import { addOperationCommands } from "./operation-commands.js";
 import { addRecoveryCommands } from "./recovery-commands.js";
@@ -16,6 +17,7 @@ const program = new Command("relais")
 addServerCommands(program);
 addMessageCommands(program);
 addAdminCommands(program);
+addJndiCommand(program);
 addOperationCommands(program);
 addRecoveryCommands(program);
 addChartCommands(program);

@@ -93,6 +93,7 @@ describe("every RPC and command", () => {
       browse: { address },
       sift: { address, purge: {} },
       lookup: { name: "entry" },
+      listDirectory: {},
       listPrepared: {},
       resolve: { xid: "branch", commit: true },
       drain: { pod: "standalone" },
@@ -148,7 +149,7 @@ describe("every RPC and command", () => {
   }
   const camel = (name: string) => name[0].toLowerCase() + name.slice(1);
   // These show a user only its own things, so they answer with nothing.
-  const filtered = ["list", "listPrepared", "listConnections"];
+  const filtered = ["list", "listDirectory", "listPrepared", "listConnections"];
 
   test("is refused without credentials, without rights, and with rights to something else", async () => {
     const { server, calls, isUntouched } = await occupied();

@@ -1,8 +1,6 @@
 import type * as admin from "../../../gen/relais/v1/admin.js";
 import type { RestoreRequest } from "../../../gen/relais/v1/backup.js";
-import { configRow } from "../../../lib/coordination/cluster-view.js";
-import { asRelaisError, quote, RelaisError } from "../../../lib/errors/relais-error.js";
-import { parseAddress } from "../../../lib/message/address.js";
+import { asRelaisError } from "../../../lib/errors/relais-error.js";
 import { holdersOf } from "../../../lib/routing/layout.js";
 import type { Asker } from "../catalog.js";
 import { explain } from "../explain/explain.js";
@@ -10,8 +8,8 @@ import type { Gateway } from "../gateway.js";
 import { resolveBranch } from "../two-phase-commit.js";
 import { apply } from "./apply.js";
 import { beginBackup, endBackup, readBackup } from "./backup.js";
-import { directoryEntry } from "./config-schema.js";
 import { disconnect, listConnections } from "./connections.js";
+import { listDirectory, lookup } from "./directory.js";
 import { deleteDestination, pause } from "./manage.js";
 import { drain, status } from "./pods.js";
 import { restore, restoreNote } from "./restore.js";
@@ -51,20 +49,8 @@ export const adminCalls = {
   browse,
   sift,
 
-  async lookup(
-    { catalog, view }: Gateway,
-    { name }: admin.LookupRequest,
-    { pass }: Asker,
-  ): Promise<admin.LookupResponse> {
-    // While etcd is away, apps must still be able to start.
-    const { directory = {} } =
-      (await catalog.fetch("config", configRow).catch(() => view.tables.config.get(configRow))) ?? {};
-    if (!Object.hasOwn(directory, name))
-      throw new RelaisError("NOT_FOUND", `The directory has no entry ${quote(name)}.`);
-    const found = directoryEntry(directory[name]);
-    if (found.entry?.$case === "destination") pass.requireTouch(parseAddress(found.entry.value, true));
-    return found;
-  },
+  lookup,
+  listDirectory,
 
   async listPrepared(
     gateway: Gateway,

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import type { Settings } from "../../../gen/relais/internal/v1/journal.js";
-import type { LookupResponse } from "../../../gen/relais/v1/admin.js";
+import type { DirectoryEntry, LookupResponse } from "../../../gen/relais/v1/admin.js";
+import { checkAmqpUrl } from "../../../lib/amqp/url.js";
 import { parseDuration } from "../../../lib/config/duration.js";
 import { parseEndpoint } from "../../../lib/config/endpoint.js";
 import { parseSize } from "../../../lib/config/size.js";
@@ -101,6 +102,7 @@ const entrySchema = section({
       "it must be a list",
     )
     .min(1, "it must not be empty"),
+  amqp: z.array(parsed("an AMQP URL", checkAmqpUrl), "it must be a list").min(1, "it must not be empty"),
   clientId: key,
   timeout: duration(1, timerMsMax),
   heartbeat: duration(heartbeatMsMin, heartbeatMsMax),
@@ -213,8 +215,10 @@ export function checkDestination(kind: "queues" | "topics", name: string, config
   };
 }
 
-export function directoryEntry(config: unknown, name = ""): LookupResponse {
-  const { destination, servers = [], clientId, timeout, heartbeat } = check(entrySchema, config, ["directory", name]);
-  if (destination !== undefined) return { entry: { $case: "destination", value: destination } };
-  return { entry: { $case: "connection", value: { servers, clientId, timeoutMs: timeout, heartbeatMs: heartbeat } } };
+export function directoryEntry(config: unknown, name = ""): DirectoryEntry & { found: LookupResponse } {
+  const { destination, servers = [], amqp = [], ...others } = check(entrySchema, config, ["directory", name]);
+  const value = { servers, clientId: others.clientId, timeoutMs: others.timeout, heartbeatMs: others.heartbeat };
+  const entry: LookupResponse["entry"] =
+    destination === undefined ? { $case: "connection", value } : { $case: "destination", value: destination };
+  return { name, amqp, found: { entry } };
 }
