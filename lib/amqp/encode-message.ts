@@ -11,6 +11,8 @@ import { type ContentOf, contentOf, type KindName, symbolPair, typed, valueNamed
 
 const ttlMsMax = 0xffff_ffff;
 const idTypes: readonly (KindName | undefined)[] = ["string", "uuid", "uint64", "bytes"];
+/** Some clients give a footer strings for keys. */
+const keyTypes = { others: ["symbol", "uint64"], footer: ["symbol", "uint64", "string"] };
 /** These are written from the message's fields, or from `kept.others`. */
 const derivedNames = new Set<string>([...Object.values(jmsAnnotation), ...traceNames]);
 const writer = new TypeWriter();
@@ -76,7 +78,7 @@ function keptIn<Name extends KindName>(
 
 function keptAnnotations(content: Message, field: "footer" | "others"): ValuePair[] {
   const all = keptIn(content, field, "map")?.pairs ?? [];
-  return all.filter(({ key }) => key?.kind?.$case === "symbol" || key?.kind?.$case === "uint64");
+  return all.filter(({ key }) => keyTypes[field].includes(key?.kind?.$case ?? ""));
 }
 
 function idOf(id: Message["identity"] | Message["correlation"]): Value | undefined {

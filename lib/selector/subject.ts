@@ -35,19 +35,21 @@ export class Subject extends WireCursor {
   property(name: string): SelectorValue {
     const known = this.names.indexOf(name);
     if (known >= 0) return this.values[known] as SelectorValue;
+    const value = this.entry(messageField.properties, name);
+    if (this.names.length < 16) this.values[this.names.push(name) - 1] = value;
+    return value;
+  }
+
+  /** Looks a name up in the properties or the annotations. */
+  entry(field: number, name: string): SelectorValue {
     let value: SelectorValue = null;
-    for (
-      let end = this.seek(messageField.properties, this.start, this.end);
-      end >= 0;
-      end = this.seek(messageField.properties, end, this.end)
-    ) {
+    for (let end = this.seek(field, this.start, this.end); end >= 0; end = this.seek(field, end, this.end)) {
       const start = this.at;
       if (!this.spells(name, this.seek(1, start, end))) continue;
       const valueEnd = this.seek(2, start, end);
       // As in any protobuf map, the last of two entries with one name counts.
       value = valueEnd < 0 ? null : this.value(valueEnd);
     }
-    if (this.names.length < 16) this.values[this.names.push(name) - 1] = value;
     return value;
   }
 
@@ -119,6 +121,10 @@ export const headerNames = new Map<string, (subject: Subject) => SelectorValue>(
   ["JMSCorrelationID", (subject) => subject.id(messageField.correlationId, messageField.typedCorrelationId)],
   ["JMSType", (subject) => subject.text(messageField.type)],
   ["JMSXGroupID", (subject) => subject.text(messageField.group)],
+  [
+    "JMSXGroupSeq",
+    (subject) => subject.entry(messageField.annotations, "amqp:group-sequence") ?? subject.property("JMSXGroupSeq"),
+  ],
   ["JMS_RelaisReason", ({ circumstances }) => circumstances.deadLetter?.reason ?? null],
   ["JMS_RelaisOrigin", ({ circumstances }) => circumstances.deadLetter?.origin ?? null],
 ]);

@@ -3,9 +3,11 @@ import { createConnection } from "node:net";
 import rhea from "rhea";
 import { onTestFinished } from "vitest";
 import { amqpHeader, FrameReader, writeFrame } from "../../lib/amqp/frames.js";
-import type { Performative } from "../../lib/amqp/performatives.js";
+import { type Performative, transactionCommand } from "../../lib/amqp/performatives.js";
+import { jmsAnnotation, kept, section } from "../../lib/amqp/sections.js";
 import { TypeWriter } from "../../lib/amqp/type-writer.js";
 import { parseEndpoint } from "../../lib/config/endpoint.js";
+import { grpcStub } from "./grpc.js";
 
 /** A rhea connection that ends with the test. */
 export async function connectRhea({ amqp }: { amqp: string }, options = {}) {
@@ -102,4 +104,32 @@ export function dialAmqp({ amqp }: { amqp: string }) {
     },
   };
   return peer;
+}
+
+/** Stores what gRPC can say and AMQP cannot: a mixed array, an id of the wrong type, and misleading annotations. */
+export function sendOddMessage({ servers }: { servers: string[] }, address: string) {
+  const names = [...Object.values(jmsAnnotation), ...Object.values(kept)];
+  const message = {
+    typedId: { double: 1.5 },
+    value: { array: { values: [{ int32: 1 }, { string: "two" }] } },
+    annotations: Object.fromEntries(names.map((name) => [name, { double: 2 }])),
+  };
+  return grpcStub(servers[0]).call("send", { address, messages: [message] });
+}
+
+/** Each edit sets a byte or, from 256 on, drops or doubles it. */
+export function mutated(original: Buffer, edits: [position: number, byte: number][]) {
+  const bytes = [...original];
+  for (const [position, byte] of edits) {
+    const at = position % Math.max(bytes.length, 1);
+    bytes.splice(at, 1, ...(byte < 256 ? [byte] : byte === 256 ? [] : [bytes[at], bytes[at]]));
+  }
+  return Buffer.from(bytes);
+}
+
+export function commandOf(command: Parameters<typeof transactionCommand.write>[1]) {
+  const writer = new TypeWriter();
+  writer.descriptor(section.value);
+  transactionCommand.write(writer, command);
+  return writer.take();
 }
