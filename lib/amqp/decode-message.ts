@@ -1,17 +1,17 @@
 // From an AMQP message to the broker's.
+import { isUtf8 } from "node:buffer";
 import { createHash } from "node:crypto";
 import type { Message, Value, ValuePair } from "../../gen/relais/v1/message.js";
 import { quote, RelaisError } from "../errors/relais-error.js";
 import { formatAddress, parseAddress } from "../message/address.js";
 import { durationMsMax, invalidMessage, keyBytesMax, priorityDefault, priorityMax } from "../message/limits.js";
 import { spellTypedId } from "../message/message-view.js";
+import { refuseRecurring } from "../message/recurring.js";
 import { traceNames } from "../message/trace-names.js";
 import { marksTopic, nameOf, toAddress } from "./addresses.js";
 import { readSections, type Sections } from "./read-sections.js";
 import { jmsAnnotation, jmsTypesOf, kept, keptPrefix } from "./sections.js";
 import { contentOf, nothing, textOf, typed } from "./values.js";
-
-const recurring = ["AMQ_SCHEDULED_PERIOD", "AMQ_SCHEDULED_REPEAT", "AMQ_SCHEDULED_CRON"];
 
 export interface Arrival {
   /** The link's address. Without one, the message's `to` counts. */
@@ -66,7 +66,12 @@ function annotate(annotations: Map<string, Value>, message: Message, address: st
   if (to !== undefined && to !== nameOf(address)) annotations.set(kept.to, typed("string", to));
   if (replyTo !== undefined && replyTo !== (message.replyTo && nameOf(message.replyTo)))
     annotations.set(kept.replyTo, typed("string", replyTo));
-  if (userId !== undefined) annotations.set(kept.userId, typed("bytes", userId));
+  // As text, selectors can read it.
+  if (userId !== undefined)
+    annotations.set(
+      kept.userId,
+      isUtf8(userId) ? typed("string", Buffer.from(userId).toString()) : typed("bytes", userId),
+    );
   if (absoluteExpiryTime) annotations.set(kept.absoluteExpiryTime, typed("timestamp", absoluteExpiryTime));
   // Proton writes a sequence of 0 into messages that have no group.
   if (groupSequence !== undefined && (groupSequence > 0 || message.group))
@@ -95,8 +100,7 @@ function propertiesOf(pairs: readonly ValuePair[]): Map<string, Value> {
   for (const { key, value = nothing } of pairs) {
     const name = textOf(key);
     if (name === undefined) throw invalidMessage("the name of one of its properties is not a string");
-    if (recurring.includes(name))
-      throw new RelaisError("UNSUPPORTED", `A message can be delayed, but not repeated as ${name} asks.`);
+    refuseRecurring(name);
     properties.set(name, value);
   }
   return properties;

@@ -36,6 +36,7 @@ export function encodeMessage(message: Departure, nowMs: number, isForJms: boole
   const isFromQueue = deadLetter?.origin.startsWith("queue:") && !isTopic(message.address);
   const address = deadLetter && isFromQueue ? deadLetter.origin : message.address;
   const [keptTo, keptReplyTo] = [keptIn(content, "to", "string"), keptIn(content, "replyTo", "string")];
+  const userName = keptIn(content, "userId", "string");
   const ttl = expiresAtMs === undefined ? Infinity : Math.max(Math.ceil(expiresAtMs - nowMs), 1);
   writer.length = 0;
   header.write(writer, {
@@ -49,7 +50,7 @@ export function encodeMessage(message: Departure, nowMs: number, isForJms: boole
   properties.write(writer, {
     type: "properties",
     messageId: idOf(content.identity),
-    userId: keptIn(content, "userId", "bytes"),
+    userId: userName === undefined ? keptIn(content, "userId", "bytes") : Buffer.from(userName),
     to: (isForJms ? undefined : keptTo) ?? nameOf(address),
     subject: content.type || undefined,
     replyTo: !replyTo ? keptReplyTo : isForJms ? nameOf(replyTo) : (keptReplyTo ?? portableNameOf(replyTo)),

@@ -40,8 +40,11 @@ export class Subject extends WireCursor {
     return value;
   }
 
-  /** Looks a name up in the properties or the annotations. */
-  entry(field: number, name: string): SelectorValue {
+  annotation(name: string): SelectorValue {
+    return this.entry(messageField.annotations, name);
+  }
+
+  private entry(field: number, name: string): SelectorValue {
     let value: SelectorValue = null;
     for (let end = this.seek(field, this.start, this.end); end >= 0; end = this.seek(field, end, this.end)) {
       const start = this.at;
@@ -121,10 +124,8 @@ export const headerNames = new Map<string, (subject: Subject) => SelectorValue>(
   ["JMSCorrelationID", (subject) => subject.id(messageField.correlationId, messageField.typedCorrelationId)],
   ["JMSType", (subject) => subject.text(messageField.type)],
   ["JMSXGroupID", (subject) => subject.text(messageField.group)],
-  [
-    "JMSXGroupSeq",
-    (subject) => subject.entry(messageField.annotations, "amqp:group-sequence") ?? subject.property("JMSXGroupSeq"),
-  ],
+  ["JMSXGroupSeq", (subject) => subject.annotation("amqp:group-sequence") ?? subject.property("JMSXGroupSeq")],
+  ["JMSXUserID", (subject) => subject.annotation("amqp:user-id") ?? subject.property("JMSXUserID")],
   ["JMS_RelaisReason", ({ circumstances }) => circumstances.deadLetter?.reason ?? null],
   ["JMS_RelaisOrigin", ({ circumstances }) => circumstances.deadLetter?.origin ?? null],
 ]);

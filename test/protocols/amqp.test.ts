@@ -1,12 +1,15 @@
 import { once } from "node:events";
+import { exportJWK, generateKeyPair, SignJWT } from "jose";
 import rhea from "rhea";
 import { describe, expect, test } from "vitest";
 import { jms, StreamBody } from "../../client/index.js";
 import { saslHeader } from "../../lib/amqp/frames.js";
 import { accepted } from "../../lib/amqp/performatives.js";
 import { symbolPair, typed } from "../../lib/amqp/values.js";
+import { startBroker } from "../../server/index.js";
 import { commandOf, connectRhea, dialAmqp, frameOf, inboxOf, sendWith, textPayload } from "../support/amqp.js";
 import { bodiesOf, connectTo, freshName, numbers, take, useBroker } from "../support/broker.js";
+import { cliFor } from "../support/cli.js";
 import { guardedBroker } from "../support/logins.js";
 
 const broker = useBroker();
@@ -34,7 +37,8 @@ describe("messages", () => {
       body: { list: [1, 2.5, null], when: new Date(7) },
     };
     expect(await sendWith(connection.open_sender(name), sent)).toBeUndefined();
-    const { message } = await inboxOf(connection.open_receiver(name))();
+    const filter = rhea.filter.selector("JMSXUserID = 'me' AND JMSXGroupSeq = 3");
+    const { message } = await inboxOf(connection.open_receiver({ source: { address: name, filter } }))();
     expect({ ...message, user_id: String(message.user_id) }).toMatchObject(sent);
     expect(message.application_properties).toEqual(sent.application_properties);
   });
@@ -102,6 +106,17 @@ describe("messages", () => {
     const sender = (await connectRhea(broker, { properties: { product } })).open_sender(name);
     for (const body of ["a", "b"]) expect(await sendWith(sender, { ...fields, body })).toBeUndefined();
     expect((await native.show(name)).ready).toBe(ready);
+  });
+
+  test("a dead letter is redriven although its id is remembered", async () => {
+    const { name, native, settlesAt } = await queueOf([]);
+    const connection = await connectRhea(broker, { properties: { product: "QpidJMS" } });
+    await sendWith(connection.open_sender(name), { message_id: "once", body: "a" });
+    const next = inboxOf(connection.open_receiver({ source: name, autoaccept: false }));
+    (await next()).delivery.reject();
+    await settlesAt({ deadLetters: 1 });
+    await native.admin.redrive(name);
+    expect((await next()).message.message_id).toBe("once");
   });
 
   test("a refusal is a rejection with its cause, and the link goes on", async () => {
@@ -347,8 +362,49 @@ describe("connections", () => {
     expect((await peer.next("sasl-outcome")).code).toBe(0);
   });
 
+  test("a token logs in by PLAIN and by XOAUTH2", async () => {
+    const { publicKey, privateKey } = await generateKeyPair("ES256");
+    const issuers = { own: { issuer: "a", jwks: { keys: [await exportJWK(publicKey)] } } };
+    const { broker: guarded } = await guardedBroker({ ann: { token: { issuer: "own", subject: "ann" } } }, { issuers });
+    const claims = { iss: "a", sub: "ann", aud: "relais", exp: Math.floor(Date.now() / 1000) + 600 };
+    const token = await new SignJWT(claims).setProtectedHeader({ alg: "ES256" }).sign(privateKey);
+    for (const [mechanism, response, code] of [
+      ["PLAIN", `\0\0${token}`, 0],
+      ["XOAUTH2", `user=any\x01auth=Bearer ${token}\x01\x01`, 0],
+      ["XOAUTH2", `user=ann\x01auth=Bearer ${token}x\x01\x01`, 1],
+      ["PLAIN", "admin\0ann\0ann", 1],
+    ] as const) {
+      const peer = dialAmqp(guarded);
+      peer.socket.write(saslHeader);
+      peer.say({ type: "sasl-init", mechanism, response: Buffer.from(response) });
+      expect((await peer.next("sasl-outcome")).code).toBe(code);
+    }
+  });
+
+  test("a broker that stops sends its clients elsewhere", async () => {
+    const own = await startBroker({ logLevel: "silent" });
+    const peer = await dialAmqp(own).begin();
+    await peer.sender(0, "a");
+    await own.close();
+    expect((await peer.next("close")).error.condition).toBe("amqp:connection:forced");
+  });
+
   test("a quiet connection gets heartbeats", async () => {
     const peer = await dialAmqp(broker).begin({ idleTimeOut: 400 });
     for (const _ of [1, 2]) expect(await peer.next("heartbeat")).toMatchObject({ channel: 0 });
   });
+});
+
+test("relais jndi needs AMQP addresses, and takes them from the directory or from its flag", async () => {
+  const [cli, { admin }] = [cliFor(broker), await connectTo(broker)];
+  expect(await cli(["jndi"])).toMatchObject({ status: 1, stderr: expect.stringContaining("--amqp") });
+  const factory = { servers: broker.servers, amqp: ["amqp://a:1", "amqps://[::1]:2"] };
+  await admin.apply({ directory: { "a b": factory, é: { destination: "topic:t.>" } } });
+  expect((await cli(["jndi"])).stdout.split("\n").slice(1, 3)).toEqual([
+    "connectionfactory.a\\ b=failover:(amqp://a:1,amqps://[::1]:2)",
+    "topic.\\u00e9=t.>",
+  ]);
+  expect((await cli(["jndi", "--amqp", "amqp://b:3"])).stdout).toContain("=failover:(amqp://b:3)\n");
+  const unsafe = { directory: { a: { ...factory, amqp: ["amqp://a:1)?jms.clientID=x"] } } };
+  await expect(admin.apply(unsafe)).rejects.toMatchObject({ code: "INVALID_CONFIG" });
 });

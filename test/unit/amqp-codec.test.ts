@@ -55,7 +55,8 @@ function encoded(value: Value) {
 const decoded = (hex: string) => new TypeReader(Buffer.from(hex.replaceAll(" ", ""), "hex")).value();
 const depart = (content: Message) =>
   encodeMessage({ content, address: "queue:a", priority: 4, persistent: true, deliveryCount: 1 }, 0, false);
-const arrive = (payload: Buffer) => decodeMessage(payload, { address: "queue:a", nowMs: 2 ** 63, dedupsById: false }).message;
+const arrive = (payload: Buffer) =>
+  decodeMessage(payload, { address: "queue:a", nowMs: 2 ** 63, dedupsById: false }).message;
 
 function refusesAtWorst(action: () => unknown) {
   try {

@@ -10,6 +10,7 @@ import { addressOf, filtersOf, subscriptionNameOf, subscriptionOf } from "./sour
 const unsettledState = 2;
 
 export class ConsumerLink extends OutboundLink implements Sink {
+  readonly unsettledIds = new Set<number>();
   feed: Feed | undefined;
   /** For a delivery that is settled without one. */
   defaultOutcome: Outcome = { type: "modified", deliveryFailed: true };

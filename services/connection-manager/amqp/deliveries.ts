@@ -23,11 +23,12 @@ export class Deliveries {
 
   add(id: number, link: ConsumerLink, message: ReceivedMessage): void {
     this.all.set(id, { id, link, message });
+    link.unsettledIds.add(id);
   }
 
   takeAllOf(link: ConsumerLink): ReceivedMessage[] {
-    const own = Array.from(this.all.values()).filter((delivery) => delivery.link === link);
-    for (const { id } of own) this.all.delete(id);
+    const own = Array.from(link.unsettledIds, (id) => this.all.get(id) as Delivery);
+    for (const delivery of own) this.forget(delivery);
     return own.map(({ message }) => message);
   }
 
@@ -39,11 +40,16 @@ export class Deliveries {
     const transaction = isTransactional ? this.session.connection.transactions.find(state.txnId) : undefined;
     for (const delivery of this.within(first, (last - first) >>> 0)) {
       const outcome = given ?? delivery.link.defaultOutcome;
-      this.all.delete(delivery.id);
+      this.forget(delivery);
       if (transaction !== undefined) this.enlist(transaction, delivery, outcome, settled);
       // A transaction that is not open cannot commit.
       else this.settle(delivery, isTransactional ? failed : outcome, settled);
     }
+  }
+
+  private forget({ id, link }: Delivery): void {
+    this.all.delete(id);
+    link.unsettledIds.delete(id);
   }
 
   /** A range may be far wider than what it covers. */

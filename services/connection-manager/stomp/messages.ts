@@ -2,8 +2,9 @@
 import { isUtf8 } from "node:buffer";
 import type { QueuedMessage } from "../../../client/message.js";
 import type { Message, Value } from "../../../gen/relais/v1/message.js";
-import { describe, quote, RelaisError } from "../../../lib/errors/relais-error.js";
+import { describe, quote } from "../../../lib/errors/relais-error.js";
 import { durationMsMax, invalidMessage } from "../../../lib/message/limits.js";
+import { recurring, refuseRecurring } from "../../../lib/message/recurring.js";
 import { bodyFromBytes, bodyToBytes, kindOfMediaType, mediaTypeOfKind } from "../../../lib/message/text-body.js";
 import { parseScalar, spellScalar } from "../../../lib/message/text-values.js";
 import {
@@ -45,7 +46,6 @@ const names: Record<SentHeader | ReceivedHeader, string> = {
 };
 const [kindHeader, typesHeader] = ["relais-body", "relais-types"];
 const dueHeader = "AMQ_SCHEDULED_TIME";
-const recurring = ["AMQ_SCHEDULED_PERIOD", "AMQ_SCHEDULED_REPEAT", "AMQ_SCHEDULED_CRON"];
 /** It goes before the name of a property that could pass for one of these. */
 const propertyPrefix = "relais-property-";
 const reserved = new Set([
@@ -87,8 +87,7 @@ function propertiesOf(headers: Frame["headers"]): Map<string, Value> | undefined
   const types = listed === undefined ? undefined : new Map(new URLSearchParams(listed));
   let properties: Map<string, Value> | undefined;
   for (const [name, text] of headers) {
-    if (recurring.includes(name))
-      throw new RelaisError("UNSUPPORTED", `A message can be delayed, but not repeated as ${name} asks.`);
+    refuseRecurring(name);
     if (reserved.has(name)) continue;
     const own = name.startsWith(propertyPrefix) ? name.slice(propertyPrefix.length) : name;
     try {
