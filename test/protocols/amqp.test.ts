@@ -115,7 +115,7 @@ describe("messages", () => {
     const next = inboxOf(connection.open_receiver({ source: name, autoaccept: false }));
     (await next()).delivery.reject();
     await settlesAt({ deadLetters: 1 });
-    await native.admin.redrive(name);
+    await native.admin.redrive(`${name}.dlq`);
     expect((await next()).message.message_id).toBe("once");
   });
 
