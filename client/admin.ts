@@ -1,5 +1,6 @@
 import type { Cursor, DirectoryEntry, ListedDestination, ShardStatus, SiftRequest } from "../gen/relais/v1/admin.js";
 import type {
+  ConnectorStatus,
   DisconnectRequest,
   ExplainResponse,
   ListConnectionsResponse,
@@ -34,6 +35,13 @@ export interface PauseOptions {
   delivery?: boolean;
 }
 
+/** With neither, sending is meant. */
+export interface SwitchOptions {
+  /** Whether its queue takes sends. */
+  accepting?: boolean;
+  sending?: boolean;
+}
+
 export interface SelectOptions {
   selector?: string;
 }
@@ -47,6 +55,7 @@ export interface DrainOptions {
 
 export type ConnectionMatch = { id: string } | { user: string } | { clientId: string };
 
+const stopPollMs = 50;
 const drainPollMs = 200;
 /** Another connection manager may not have heard of the drain at once. */
 const drainUnseenPollsMax = 25;
@@ -153,6 +162,24 @@ export class Admin {
     return (await this.#channel.call({ $case: "disconnect", value: { subject } }, "disconnect")).count;
   }
 
+  /** Lists the routes and connectors, with what each is doing. */
+  async connectors(): Promise<ConnectorStatus[]> {
+    return (await this.#channel.call({ $case: "listConnectors", value: {} }, "listConnectors")).connectors;
+  }
+
+  /** Resolves once the calls in progress have ended, or were given up after the connector's `stopTimeout`. */
+  async stopConnector(name: string, options: SwitchOptions = {}): Promise<void> {
+    const { sending } = await this.#switch(name, options, false);
+    const isWorking = (each: ConnectorStatus): boolean =>
+      each.name === name && !each.sending && each.state !== "stopped" && each.state !== "unowned";
+    while (sending === false && (await this.connectors()).some(isWorking))
+      await sleep(this.#channel.settings.clock, stopPollMs);
+  }
+
+  async startConnector(name: string, options: SwitchOptions = {}): Promise<void> {
+    await this.#switch(name, options, true);
+  }
+
   /** Writes all definitions and messages, as they are at one moment, to a file on this machine. */
   backup(file: string, options: BackupOptions = {}): Promise<BackupReport> {
     return backUp(this.#channel, file, options);
@@ -182,6 +209,19 @@ export class Admin {
   /** Puts a pod that is draining, or drained, back into use. */
   cancelDrain(pod: string): Promise<void> {
     return this.#setDraining(pod, false);
+  }
+
+  async #switch(name: string, options: SwitchOptions, isOn: boolean): Promise<SwitchOptions> {
+    checkValue("A connector's name", name, aText);
+    checkSettings("A connector's switch", options, { accepting: aBoolean, sending: aBoolean });
+    const isDefault = options.accepting === undefined && options.sending === undefined;
+    const value = {
+      name,
+      accepting: options.accepting ? isOn : undefined,
+      sending: options.sending || isDefault ? isOn : undefined,
+    };
+    await this.#channel.tell({ $case: "switchConnector", value });
+    return value;
   }
 
   async #setDraining(pod: string, draining: boolean): Promise<void> {

@@ -64,6 +64,7 @@ export class Attachment implements Source {
         // The broker may have it after all. If that ends a subscription of its own, the next attempt says so.
         if (error?.code === "UNAVAILABLE" && error.outcome === "unknown") void this.detach();
         done(error);
+        if (this.consume.pulling) this.onChange();
       },
     );
   }

@@ -27,6 +27,8 @@ export interface ChannelSettings {
   readonly connectionId: string;
   readonly clientId: string;
   readonly sharesClientId?: boolean;
+  /** Neither a broken stream nor a rollback is a failed attempt. */
+  readonly blameless?: boolean;
   readonly zone: string;
   readonly clock: Clock;
   readonly dial: Dialer;
@@ -42,6 +44,8 @@ export class Channel {
   onClosed: (reason: RelaisError) => void = () => {};
   /** Why the channel is closed for good. */
   closed: RelaisError | undefined;
+  /** From the first welcome. */
+  clusterId: string | undefined;
   /** Resolves with the first welcome, and rejects if every server has failed once. */
   readonly opened: Promise<void>;
   private settleOpened: Done<void> | undefined;
@@ -49,7 +53,6 @@ export class Channel {
   private stream: Stream | undefined;
   private ready = false;
   private generation = 0;
-  private clusterId: string | undefined;
   /** By server, since the last welcome. */
   private readonly faults = new Map<string, string>();
   private failedDials = 0;
@@ -153,6 +156,7 @@ export class Channel {
       connectionId,
       clientId,
       sharesClientId,
+      blameless: this.settings.blameless ?? false,
       zone,
       generation: this.generation,
       heartbeatMs,

@@ -5,6 +5,7 @@ import { systemClock } from "../lib/host/clock.js";
 import { heartbeatMsMax, heartbeatMsMin, timeoutMsDefault } from "../lib/message/limits.js";
 import type { AccessOptions } from "./access.js";
 import { accessOf, accessRules, tokenOf } from "./access.js";
+import type { ChannelSettings } from "./channel.js";
 import { Connection } from "./connection.js";
 import { grpcDialer } from "./grpc-dialer.js";
 
@@ -37,6 +38,11 @@ const rules: Rules<ConnectOptions> = {
 
 /** Rejects with UNAVAILABLE if no server answers. Once connected, it reconnects for as long as it is open. */
 export async function connect(options: ConnectOptions = {}): Promise<Connection> {
+  return Connection.open(channelSettings(options));
+}
+
+/** @internal */
+export function channelSettings(options: ConnectOptions): ChannelSettings {
   checkSettings("connect", options, rules);
   const {
     servers = [serverDefault],
@@ -49,7 +55,7 @@ export async function connect(options: ConnectOptions = {}): Promise<Connection>
   servers.forEach(parseEndpoint);
   // Clients spread over the servers.
   const first = randomInt(servers.length);
-  return Connection.open({
+  return {
     servers: [...servers.slice(first), ...servers.slice(0, first)],
     timeoutMs,
     heartbeatMs,
@@ -59,5 +65,5 @@ export async function connect(options: ConnectOptions = {}): Promise<Connection>
     clock: systemClock,
     dial: grpcDialer(accessOf(options)),
     freshToken: typeof token === "function" ? () => tokenOf(token) : undefined,
-  });
+  };
 }

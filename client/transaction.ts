@@ -127,9 +127,10 @@ export class Transaction {
 
   private async takeBack(blame: boolean): Promise<void> {
     const { channel } = this.scope.hub;
-    const nacks = blame
-      ? settlesOf(this.received).map((value) => channel.tell({ $case: "nack", value: { ...value, rollback: true } }))
-      : [];
+    const nacks =
+      blame && !channel.settings.blameless
+        ? settlesOf(this.received).map((value) => channel.tell({ $case: "nack", value: { ...value, rollback: true } }))
+        : [];
     await Promise.all([...nacks, this.scope.takeBack(this.received)]);
   }
 

@@ -5,8 +5,10 @@ import { describe } from "../lib/errors/relais-error.js";
 import type { Host } from "../lib/host/host.js";
 import type { Metrics } from "../lib/telemetry/metrics.js";
 import type { DoorwayTls } from "../services/connection-manager/access/doorway.js";
+import { Pass } from "../services/connection-manager/access/pass.js";
 import { AmqpSpeaker } from "../services/connection-manager/amqp/amqp-speaker.js";
 import { Lines } from "../services/connection-manager/conversation/lines.js";
+import { LocalConversation } from "../services/connection-manager/conversation/local-conversation.js";
 import type { GatewaySettings } from "../services/connection-manager/gateway.js";
 import { Gateway } from "../services/connection-manager/gateway.js";
 import { GrpcServer } from "../services/connection-manager/grpc/grpc-server.js";
@@ -16,6 +18,8 @@ import { restRoutes } from "../services/connection-manager/rest/rest-routes.js";
 import { soapRoute } from "../services/connection-manager/soap/soap-route.js";
 import { StompSpeaker } from "../services/connection-manager/stomp/stomp-speaker.js";
 import { stompRoute } from "../services/connection-manager/stomp/web-socket.js";
+import type { Home } from "../services/connector/job.js";
+import { Worker } from "../services/connector/worker.js";
 import type { ControllerSettings } from "../services/controller/controller.js";
 import { Controller } from "../services/controller/controller.js";
 import { Pod, type PodSettings } from "../services/shard/pod.js";
@@ -71,13 +75,14 @@ export class Assembly {
     this.atStop(await lockDirectory(directory));
   }
 
-  join(host: Host): void {
+  join(host: Host): ClusterView {
     const view = new ClusterView(host);
     this.cluster = { host, view };
     this.atStop(() => {
       view.close();
       return host.coordinator.close();
     });
+    return view;
   }
 
   async addPod(bus: Bus, settings: PodSettings, control: Omit<ControllerSettings, "pod">): Promise<Pod> {
@@ -100,6 +105,18 @@ export class Assembly {
       (await import("../services/connection-manager/metrics.js")).addGatewayMetrics(metrics, gateway),
     );
     return gateway;
+  }
+
+  /** Runs routes and connectors. */
+  addWorker(gateway: Gateway): Worker {
+    const { host, view, gatekeeper } = gateway;
+    const converse: Home["converse"] = (peer) =>
+      new LocalConversation(gateway, Pass.trusted(), { protocol: "connector", blameless: true }, peer);
+    const worker = this.keep(
+      new Worker({ host, view, converse, needsLogin: () => gatekeeper.needsLogin }, gateway.name),
+    );
+    gateway.reportConnectors = () => worker.report();
+    return worker;
   }
 
   /** All but HTTP, which has to answer probes sooner. Gives the addresses that it listens on. */

@@ -2,6 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { NatsBus } from "../lib/bus/nats-bus.js";
 import type { ClientAddresses } from "../lib/config/client-ports.js";
 import { parseEndpoint } from "../lib/config/endpoint.js";
+import type { ClusterView } from "../lib/coordination/cluster-view.js";
 import { clusterReplicaCount } from "../lib/coordination/cluster-view.js";
 import { EtcdCoordinator } from "../lib/coordination/etcd-coordinator.js";
 import { RelaisError } from "../lib/errors/relais-error.js";
@@ -110,17 +111,30 @@ export function startConnectionManager(
   });
 }
 
+/** It has no port for clients, and reaches the shards as a connection manager does. */
+export function startConnectorPod(settings: RoleSettings): Promise<Assembly> {
+  return Assembly.start(async (assembly) => {
+    const [log, zone] = [logFor(settings), await zoneOf(settings)];
+    await joinCluster(assembly, settings, log);
+    const gateway = assembly.addGateway({ name: settings.name, zone });
+    const http = await assembly.addHttp(settings.http, () => gateway.ready);
+    assembly.addWorker(gateway);
+    log.info({ http, zone }, "the connector pod has started");
+    return assembly;
+  });
+}
+
 export async function joinCluster(
   assembly: Assembly,
   { etcd, etcdTls, peerTls }: ClusterAccess,
   log: Log,
-): Promise<void> {
+): Promise<ClusterView> {
   etcd.forEach(parseEndpoint);
   const peers =
     peerTls === undefined ? undefined : assembly.keep(await watchCertificates(peerTls, ["ca", "cert", "key"], log));
   const network = peers === undefined ? nodeNetwork : mutualTlsNetwork(peers);
   const certificates = etcdTls === undefined ? undefined : assembly.keep(await watchCertificates(etcdTls, ["ca"], log));
-  assembly.join(nodeHost(network, new EtcdCoordinator(etcd, log, certificates), log));
+  return assembly.join(nodeHost(network, new EtcdCoordinator(etcd, log, certificates), log));
 }
 
 function logFor({ name, logLevel }: RoleSettings): Log {

@@ -84,6 +84,7 @@ export async function startBroker(options: BrokerOptions = {}): Promise<Broker> 
     if (assembly.hasFailed) throw await assembly.failed;
     if (configJson !== undefined) await applyAsBroker(gateway, configJson);
     port.checkUsers(gateway.gatekeeper.hasUsers);
+    assembly.addWorker(gateway);
     const addresses = await assembly.addClientPorts(gateway, wanted, port.tls);
     const http = await assembly.addHttp(wanted.http, () => gateway.allShardsServe, {
       gateway,

@@ -70,6 +70,18 @@ export interface DestinationRecord {
 export interface SharedRecord {
   readonly autoCreate?: boolean;
   readonly directory?: Readonly<Record<string, object>>;
+  /** Routes too. */
+  readonly connectors?: Readonly<Record<string, ConnectorRecord>>;
+  /** Subscriptions that no connector needs any more, each with the queue that is to get what is left in it. */
+  readonly retired?: Readonly<Record<string, string>>;
+}
+
+export interface ConnectorRecord {
+  readonly section: "routes" | "connectors";
+  /** As the administrator wrote it. */
+  readonly config: unknown;
+  /** An operator can change it without changing the configuration. */
+  readonly sending: boolean;
 }
 
 export interface ClusterRecord {
@@ -102,6 +114,10 @@ export interface Tables {
   destinations: DestinationRecord;
   config: SharedRecord;
   access: AccessRecord;
+  /** The processes that run connectors, each under its lease. */
+  workers: object;
+  /** By connector. It counts while that worker is there. */
+  owners: { readonly worker: string };
 }
 
 export type Table = keyof Tables;
@@ -121,6 +137,8 @@ export function byPodName(left: string, right: string): number {
 export const clusterRow = "identity";
 export const accessRow = "rules";
 export const configRow = "shared";
+/** Below what etcd takes in one request by default. */
+export const sharedBytesMax = 1024 * 1024;
 const clusterKey = `cluster/${clusterRow}`;
 
 export const recordsLost = "etcd has lost the cluster's records. To rebuild them, run: relais recover records";
@@ -136,6 +154,8 @@ export class ClusterView {
     destinations: new Map(),
     config: new Map(),
     access: new Map(),
+    workers: new Map(),
+    owners: new Map(),
   };
   /** Resolves once the coordinator has been heard from. */
   readonly firstListing: Promise<void>;

@@ -114,6 +114,11 @@ export class MessageView {
     return this.#headers;
   }
 
+  /** @internal As it is stored. */
+  get encoded(): Buffer {
+    return this.#batch.bytes.subarray(this.#start, this.#end);
+  }
+
   /** @internal Lets go of the content, and so of the whole delivery that it came in. */
   discard(): void {
     this.#batch = noBatch;

@@ -1,4 +1,4 @@
-import type { Survey } from "../../gen/relais/internal/v1/inspection.js";
+import type { Findings, Survey } from "../../gen/relais/internal/v1/inspection.js";
 import { Purpose } from "../../gen/relais/internal/v1/pods.js";
 import type { Guard } from "../../gen/relais/internal/v1/requests.js";
 import {
@@ -13,7 +13,6 @@ import {
 } from "../../gen/relais/internal/v1/requests.js";
 import type { ReplicaCopy } from "../../gen/relais/v1/admin.js";
 import type { Settle } from "../../gen/relais/v1/broker.js";
-import type { ListConnectionsResponse } from "../../gen/relais/v1/operations.js";
 import type { ClusterView } from "../coordination/cluster-view.js";
 import { fromFailure, type RelaisError } from "../errors/relais-error.js";
 import type { Timer } from "../host/clock.js";
@@ -55,7 +54,7 @@ export class ShardLink {
   pod = "";
   /** The replicas that are catching up, as the primary last said. */
   copies: ReplicaCopy[] = [];
-  onSurvey: (survey: Survey) => ListConnectionsResponse | undefined = () => undefined;
+  onSurvey: (survey: Survey) => Findings | undefined = () => undefined;
   private readonly table = new RequestTable<
     { kind: RequestKind; bodies: readonly Uint8Array[] },
     ShardReply["result"]

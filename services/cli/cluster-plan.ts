@@ -20,7 +20,7 @@ export type PlannedProcess = Omit<RunningProcess, "pid">;
 export async function planCluster(
   directory: string,
   { freePorts, logLevel, secure, allowedOrigins }: PlanFlags,
-): Promise<{ plans: PlannedProcess[]; access: ClusterAccess }> {
+): Promise<{ plans: PlannedProcess[]; access: ClusterAccess; planConnectors(): Promise<PlannedProcess[]> }> {
   const address = async (defaultPort: number): Promise<string> =>
     checkFree(await chooseAddress(defaultPort, freePorts));
   const [etcdProgram, natsProgram] = [requireProgram("etcd"), requireProgram("nats-server")];
@@ -76,7 +76,12 @@ export async function planCluster(
     ];
     plan.push({ name, role: "connection-manager", command, ...own });
   }
-  return { plans: plan, access: { etcd: [etcd], peerTls: tls?.peer, etcdTls: tls?.peer } };
+  const planConnector = async (index: number): Promise<PlannedProcess> => {
+    const own = { name: `connector-${index}`, http: await address(7670 + index) };
+    return { ...own, role: "connector", command: [...ownCommand, "connector", ...asArguments({ ...own, ...common })] };
+  };
+  const planConnectors = (): Promise<PlannedProcess[]> => Promise.all([0, 1].map(planConnector));
+  return { planConnectors, plans: plan, access: { etcd: [etcd], peerTls: tls?.peer, etcdTls: tls?.peer } };
 }
 
 /** Two authorities, so that a client's certificate is no good between pods. */

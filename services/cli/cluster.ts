@@ -4,18 +4,22 @@ import { get as getHttp } from "node:http";
 import { get as getHttps } from "node:https";
 import { join, resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { RelaisError } from "../../lib/errors/relais-error.js";
+import { describe, RelaisError } from "../../lib/errors/relais-error.js";
 import { tlsFileNames } from "../../lib/tls/certificates.js";
+import { Assembly } from "../../server/assembly.js";
 import { checkConfig } from "../../server/check-config.js";
 import { lockDirectory } from "../../server/data-lock.js";
-import { setUpCluster } from "../../server/local-cluster.js";
+import { setUpCluster, whenConnectorsNeeded } from "../../server/local-cluster.js";
 import { type PlanFlags, type PlannedProcess, planCluster } from "./cluster-plan.js";
 import { readConfig } from "./read-config.js";
+import type { RunningProcess } from "./running-file.js";
 import { removeRunning, writeRunning } from "./running-file.js";
 import { firstSteps } from "./welcome.js";
 
 const startMsMax = 120_000;
 const stopMsMax = 8000;
+/** A connector waits for its calls in progress. */
+const connectorStopMsMax = 30_000;
 
 interface ClusterFlags extends PlanFlags {
   readonly data: string;
@@ -36,7 +40,7 @@ export async function runCluster(flags: ClusterFlags, stopped: Promise<undefined
   const configJson = flags.config === undefined ? undefined : checkConfig(await readConfig(flags.config));
   const unlock = await lockDirectory(directory);
   await removeRunning(directory);
-  const { plans, access } = await planCluster(directory, flags);
+  const { plans, access, planConnectors } = await planCluster(directory, flags);
   const members = plans.map((plan) => launch(plan, join(directory, "logs")));
   const servers = plans.flatMap(({ grpc }) => grpc ?? []);
   const http = plans.find(({ grpc }) => grpc)?.http as string;
@@ -46,24 +50,26 @@ export async function runCluster(flags: ClusterFlags, stopped: Promise<undefined
   try {
     const setUp = setUpCluster(access, configJson, (isWhole) => awaitServing(members, ca, isWhole, () => stopping));
     if (await Promise.race([stopped, setUp])) {
-      const processes = members.map(({ plan: { name, role, ...rest }, child }) => ({
-        name,
-        role,
-        pid: child.pid as number,
-        ...rest,
-      }));
-      await writeRunning(
-        directory,
-        processes.sort((left, right) => order(left) - order(right)),
-      );
+      const watch = (member: Member): unknown =>
+        member.exited.then(() => stopping || console.error(`${member.plan.name} ended with ${member.ending}.`));
+      const addConnectors = async (): Promise<void> => {
+        const added = (await planConnectors()).map((plan) => launch(plan, join(directory, "logs")));
+        members.push(...added);
+        added.forEach(watch);
+        await writeRunning(directory, listed(members));
+      };
+      await writeRunning(directory, listed(members));
       console.log(
         `The cluster serves gRPC on ${servers.join(" and ")}. Its data, logs and running.json are in ${directory}.`,
       );
       console.log(`\n${firstSteps(servers, http, tls)}`);
-      for (const member of members) {
-        void member.exited.then(() => stopping || console.error(`${member.plan.name} ended with ${member.ending}.`));
-      }
+      members.forEach(watch);
       const keepRunning = setInterval(() => {}, 3_600_000);
+      const follower = new Assembly();
+      const isNeeded = await Promise.race([stopped, whenConnectorsNeeded(follower, access).then(() => true)]);
+      await follower.stop();
+      if (isNeeded)
+        await addConnectors().catch((error) => console.error(`The connector pods cannot start: ${describe(error)}`));
       await stopped;
       clearInterval(keepRunning);
     }
@@ -75,9 +81,19 @@ export async function runCluster(flags: ClusterFlags, stopped: Promise<undefined
   }
 }
 
+function listed(members: readonly Member[]): RunningProcess[] {
+  const processes = members.map(({ plan: { name, role, ...rest }, child }) => ({
+    name,
+    role,
+    pid: child.pid as number,
+    ...rest,
+  }));
+  return processes.sort((left, right) => order(left) - order(right));
+}
+
 /** Those that depend on others come first. */
 function order({ role }: PlannedProcess): number {
-  return role === "connection-manager" ? 0 : role === "shard" ? 1 : 2;
+  return role === "connection-manager" || role === "connector" ? 0 : role === "shard" ? 1 : 2;
 }
 
 function launch(plan: PlannedProcess, logs: string): Member {
@@ -138,11 +154,11 @@ async function isReady({ http, role }: PlannedProcess, ca: Buffer | undefined): 
   });
 }
 
-async function stop({ child, exited }: Member): Promise<void> {
+async function stop({ child, exited, plan }: Member): Promise<void> {
   child.kill("SIGTERM");
   // A frozen process acts on no signal until it is thawed.
   child.kill("SIGCONT");
-  const timer = setTimeout(() => child.kill("SIGKILL"), stopMsMax);
+  const timer = setTimeout(() => child.kill("SIGKILL"), plan.role === "connector" ? connectorStopMsMax : stopMsMax);
   await exited;
   clearTimeout(timer);
 }

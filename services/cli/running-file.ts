@@ -4,7 +4,7 @@ import type { ClientAddresses } from "../../lib/config/client-ports.js";
 
 export interface RunningProcess extends Readonly<Partial<ClientAddresses>> {
   readonly name: string;
-  readonly role: "standalone" | "connection-manager" | "shard" | "etcd" | "nats";
+  readonly role: "standalone" | "connection-manager" | "connector" | "shard" | "etcd" | "nats";
   readonly pid: number;
   /** Starts it again, on the same ports. */
   readonly command: readonly string[];

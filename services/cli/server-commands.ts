@@ -24,7 +24,11 @@ export function addServerCommands(program: Command): void {
       .requiredOption("--etcd <list>", "etcd's members, as host:port,host:port", list)
       .option("--zone <name>", "the failure domain that it runs in")
       .option("--zone-of-node <name>", "without --zone, take the zone of this Kubernetes node")
-      .option("--http <host:port>", `for ${name === "shard" ? "" : httpUses}/healthz, /readyz and /metrics`, http)
+      .option(
+        "--http <host:port>",
+        `for ${name === "connection-manager" ? httpUses : ""}/healthz, /readyz and /metrics`,
+        http,
+      )
       .option("--peer-tls <directory>", "ca.crt, tls.crt and tls.key, for mutual TLS between pods")
       .option("--etcd-tls <directory>", "ca.crt for etcd, with tls.crt and tls.key if it asks for them");
   const plaintext = ["--plaintext", "allow an address beyond loopback without TLS"] as const;
@@ -93,6 +97,10 @@ export function addServerCommands(program: Command): void {
     .option("--stomp <host:port>", 'for STOMP, or "off"', "127.0.0.1:61613")
     .option("--amqp <host:port>", 'for AMQP 1.0, or "off"', "127.0.0.1:5672")
     .action((flags) => runRole(async () => (await import("../../server/roles.js")).startConnectionManager(flags)));
+
+  role("connector", "Run a share of a cluster's routes and connectors.", "127.0.0.1:7670").action((flags) =>
+    runRole(async () => (await import("../../server/roles.js")).startConnectorPod(flags)),
+  );
 
   program
     .command("certificate")

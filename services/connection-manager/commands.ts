@@ -57,6 +57,7 @@ export class Commands {
         break;
       case "ack":
       case "nack":
+      case "begin":
         gateway.settle(kind.$case, kind.value, visitor, plainly);
         break;
       case "consume":

@@ -3,6 +3,7 @@ import type { TransactionId } from "../../gen/relais/internal/v1/journal.js";
 import type { ShardReply, Unsubscribe } from "../../gen/relais/internal/v1/requests.js";
 import type { LaneTicket, Placement, Sent, Settle } from "../../gen/relais/v1/broker.js";
 import { ErrorCode } from "../../gen/relais/v1/errors.js";
+import type { ConnectorStatus } from "../../gen/relais/v1/operations.js";
 import type { Run } from "../../gen/relais/v1/run.js";
 import type { ClusterView } from "../../lib/coordination/cluster-view.js";
 import { asRelaisError, RelaisError, toFailure } from "../../lib/errors/relais-error.js";
@@ -51,6 +52,8 @@ export class Gateway {
   readonly guests = new Guests();
   /** Messages, by their answer. One that its client sends again counts again. */
   readonly sendCounts = { confirmed: 0, refused: 0, unknown: 0 };
+  /** Set in a process that runs connectors. */
+  reportConnectors: () => ConnectorStatus[] = () => [];
   /** Set once metrics are asked for. */
   onConfirm: ((elapsedMs: number) => void) | undefined;
   /** What has been read from all clients and not yet answered. */
@@ -116,7 +119,10 @@ export class Gateway {
     const known = this.links.get(shard);
     if (known !== undefined) return known;
     const link = new ShardLink(this.host, this.view, shard);
-    link.onSurvey = (survey) => this.guests.answer(survey);
+    link.onSurvey = (survey) =>
+      survey.connectors
+        ? { connections: [], total: 0, connectors: this.reportConnectors() }
+        : { ...this.guests.answer(survey), connectors: [] };
     this.links.set(shard, link);
     return link;
   }
@@ -215,7 +221,12 @@ export class Gateway {
     });
   }
 
-  settle(verdict: "ack" | "nack", settle: Settle, { pass: { guard }, timeoutMs }: Asker, done: Done<void>): void {
+  settle(
+    verdict: "ack" | "nack" | "begin",
+    settle: Settle,
+    { pass: { guard }, timeoutMs }: Asker,
+    done: Done<void>,
+  ): void {
     if (settle.queue === undefined) throw new RelaisError("INVALID_ARGUMENT", `The ${verdict} names no queue.`);
     checkRuns(settle.runs);
     this.knownLink(settle.queue.shard).request({ $case: verdict, value: settle, guard }, timeoutMs, (error) =>

@@ -22,6 +22,8 @@ export class Session implements Guest {
   private readonly sinceMs: number;
   private commands: Commands;
   private heartbeatMs = 0;
+  /** What it means if the stream breaks. */
+  private brokenParting = Parting.CRASH;
   private commandCount = 0;
   private unanswered = 0;
   /** Of the commands whose replies have not left this process. */
@@ -90,7 +92,7 @@ export class Session implements Guest {
 
   /** The stream has ended with no goodbye, as when the app crashes. */
   onBroken(): void {
-    this.close(this.state === "open" ? Parting.CRASH : Parting.UNSPECIFIED, undefined);
+    this.close(this.state === "open" ? this.brokenParting : Parting.UNSPECIFIED, undefined);
   }
 
   /** Its consumers' messages are released. Commands that have gone to a shard still take effect. */
@@ -158,6 +160,7 @@ export class Session implements Guest {
     const visitor = new Visitor(this.gateway, this.pass, hello);
     this.commands = new Commands(this.gateway, this.outlet, visitor);
     this.heartbeatMs = hello.heartbeatMs;
+    if (hello.blameless) this.brokenParting = Parting.UNSPECIFIED;
     visitor.arrive(hello.resuming, (cause) => this.finish(cause));
     if (hello.resuming || hello.clientId === "") welcome();
     else visitor.claimed.then(welcome, answer);
@@ -179,7 +182,7 @@ export class Session implements Guest {
     this.silentMs = this.reading || this.unanswered === 0 ? this.silentMs + elapsedMs : 0;
     this.outlet.quietMs += elapsedMs;
     if (this.silentMs > 3 * heartbeatMs)
-      this.close(Parting.CRASH, new RelaisError("UNAVAILABLE", "The client missed three heartbeats."));
+      this.close(this.brokenParting, new RelaisError("UNAVAILABLE", "The client missed three heartbeats."));
     else if (this.outlet.quietMs + elapsedMs >= heartbeatMs) this.outlet.write();
   };
 

@@ -58,12 +58,10 @@ export async function rollback(
   await Promise.all(links.map((link) => conclude(link, id, Phase.UNSPECIFIED, timeoutMs)));
 }
 
-export async function resolveBranch(
-  gateway: Gateway,
-  { xid, commit: committing }: ResolveRequest,
-  asker: Asker,
-): Promise<void> {
+export async function resolveBranch(gateway: Gateway, request: ResolveRequest, asker: Asker): Promise<void> {
   const { pass, timeoutMs } = asker;
+  const { xid, commit: committing, blameless } = request;
+  const blame = !committing && !blameless;
   checkValue("An xid", xid, aKey);
   const wanted = committing ? Phase.COMMITTED : Phase.ROLLED_BACK;
   let outcome = Phase.UNSPECIFIED;
@@ -80,10 +78,10 @@ export async function resolveBranch(
   if (found !== undefined) {
     const id = found.id as TransactionId;
     if (!pass.owns(id.owner)) throw denied(pass.user, `resolve the branch ${quote(xid)}, which is another user's`);
-    ({ phase: outcome } = await conclude(found.link, id, wanted, timeoutMs, !committing).catch(asUnknown));
+    ({ phase: outcome } = await conclude(found.link, id, wanted, timeoutMs, blame).catch(asUnknown));
     // Another has resolved it meanwhile, and the slot has moved on. The outcome is then kept under the xid.
-    if (outcome === Phase.UNSPECIFIED) return resolveBranch(gateway, { xid, commit: committing }, asker);
-    await finish(gateway, found.link, id, found.participants, outcome, !committing, timeoutMs);
+    if (outcome === Phase.UNSPECIFIED) return resolveBranch(gateway, request, asker);
+    await finish(gateway, found.link, id, found.participants, outcome, blame, timeoutMs);
   }
   if (outcome === wanted) return;
   if (committing) throw new RelaisError("TRANSACTION_ROLLED_BACK", `The branch ${quote(xid)} has been rolled back.`);

@@ -1,3 +1,5 @@
+import { readFile } from "node:fs/promises";
+import { join } from "node:path";
 import { afterAll, beforeAll } from "vitest";
 import { type Connection, connect } from "../../client/index.js";
 import { eventually, Launched, launchPod, launchRelais } from "../../scripts/launch.js";
@@ -29,6 +31,12 @@ export async function startCluster(flags: string[] = []) {
     async end(name: string, signal: NodeJS.Signals = "SIGKILL") {
       process.kill(named(name).pid, signal);
       await eventually(() => !exists(named(name).pid), 60_000, 5);
+    },
+    /** Takes in the connector pods, which start once there is something for them to do. */
+    async refresh() {
+      const listed = JSON.parse(await readFile(join(data, "running.json"), "utf8")).processes;
+      processes.push(...listed.filter(({ name }) => named(name) === undefined));
+      return this;
     },
     async addPod(name: string, flags: string[] = []) {
       processes.push(await launchPod(processes, name, flags));

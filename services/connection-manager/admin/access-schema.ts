@@ -2,7 +2,7 @@ import { z } from "zod";
 import type { IssuerRecord, Quotas } from "../../../lib/access/access-record.js";
 import { parsePattern } from "../../../lib/access/rights.js";
 import { isLoopback } from "../../../lib/config/endpoint.js";
-import { check, flag, invalidConfig, parsed, section, whole, withoutNulls } from "./config-schema.js";
+import { check, flag, invalidConfig, parsed, section, whole, withoutNulls } from "../../../lib/config/schema.js";
 
 export const passwordBytesMax = 1024;
 

@@ -1,6 +1,7 @@
 import { crc32 } from "node:zlib";
 import type { AccessRecord, UserRecord } from "../../../lib/access/access-record.js";
 import { noAccessRules } from "../../../lib/access/access-record.js";
+import { invalidConfig } from "../../../lib/config/schema.js";
 import { accessRow, withoutRevision } from "../../../lib/coordination/cluster-view.js";
 import { quote } from "../../../lib/errors/relais-error.js";
 import { MiB } from "../../../lib/message/limits.js";
@@ -9,7 +10,6 @@ import { hashPassword, isPassword } from "../access/passwords.js";
 import type { Gateway } from "../gateway.js";
 import { checkIssuer, checkQuotas, checkUser } from "./access-schema.js";
 import { type ConfigFile, parseConfig } from "./config-file.js";
-import { invalidConfig } from "./config-schema.js";
 import { differences, merged } from "./differences.js";
 
 /** Below what etcd takes in one request by default. */

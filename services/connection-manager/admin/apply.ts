@@ -1,22 +1,26 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Place } from "../../../gen/relais/internal/v1/journal.js";
 import type { ApplyRequest, ApplyResponse } from "../../../gen/relais/v1/admin.js";
-import { configRow, type SharedRecord } from "../../../lib/coordination/cluster-view.js";
+import { invalidConfig, withoutNulls } from "../../../lib/config/schema.js";
+import {
+  configRow,
+  type SharedRecord,
+  sharedBytesMax,
+  withoutRevision,
+} from "../../../lib/coordination/cluster-view.js";
 import { type Address, formatAddress, parseAddress, rootOf } from "../../../lib/message/address.js";
-import { MiB } from "../../../lib/message/limits.js";
 import type { Asker, Change } from "../catalog.js";
 import type { Gateway } from "../gateway.js";
 import { planAccess } from "./apply-access.js";
+import { planConnectors } from "./apply-connectors.js";
 import { type ConfigFile, type NamedDestination, parseConfig } from "./config-file.js";
-import { checkDestination, invalidConfig, withoutNulls } from "./config-schema.js";
+import { checkDestination } from "./config-schema.js";
 import { differences, merged } from "./differences.js";
 import { partOf, redefine, setupsOf } from "./manage.js";
 
 const concurrency = 32;
 /** A change of members with little to move is over by then. Any other goes on in the background. */
 const reshapeWaitMs = 3000;
-/** Below what etcd takes in one request by default. */
-const sharedBytesMax = MiB;
 
 export async function apply(
   gateway: Gateway,
@@ -26,14 +30,14 @@ export async function apply(
   const { catalog } = gateway;
   const { pass, timeoutMs } = caller;
   if (!merge) pass.requireAdministrator("replace the configuration");
-  const file = parseConfig(configJson);
+  const file = parseConfig(configJson, merge);
   const isBrokerWide =
     !merge ||
     file.autoCreate !== undefined ||
     file.limits !== undefined ||
     file.allowedOrigins !== undefined ||
-    file.directory.size + Object.keys({ ...file.users, ...file.issuers }).length > 0;
-  if (isBrokerWide) pass.requireAdministrator("change users, limits, origins or the directory");
+    file.directory.size + file.connectors.size + Object.keys({ ...file.users, ...file.issuers }).length > 0;
+  if (isBrokerWide) pass.requireAdministrator("change users, limits, origins, routes, connectors or the directory");
   for (const { section, address, config } of file.destinations) {
     if (Object.keys(config as object).length === 0) pass.requireTouch(address, "create");
     else pass.requireCharge(address);
@@ -41,6 +45,8 @@ export async function apply(
     for (const target of [deadLetterQueue ?? [], expiryQueue ?? []].flat()) pass.require("send", parseAddress(target));
   }
   const named = new Map(file.destinations.map((destination) => [formatAddress(destination.address), destination]));
+  const connectors = await planConnectors(gateway, file, merge, caller);
+  await connectors.addDestinations(named);
   const currentConfig = (address: Address): object => catalog.live(rootOf(address))?.[partOf(address)]?.config ?? {};
   const wantedConfig = ({ address, config }: NamedDestination): object =>
     withoutNulls(merge ? merged(currentConfig(address), config) : config) as object;
@@ -82,7 +88,11 @@ export async function apply(
   for (const [text, destination] of named)
     changes.push(...differences(`${text} `, currentConfig(destination.address), wantedConfig(destination)));
   const access = isBrokerWide ? await planAccess(gateway, file, merge, timeoutMs) : undefined;
-  changes.push(...(await applyShared(gateway, file, merge, true, timeoutMs)), ...(access?.changes ?? []));
+  changes.push(
+    ...(await applyShared(gateway, file, merge, true, timeoutMs)),
+    ...(access?.changes ?? []),
+    ...connectors.changes,
+  );
   catalog.checkCreation(missing, pass);
   if (dryRun) return { changes };
 
@@ -120,6 +130,7 @@ export async function apply(
   await inParallel(Array.from(named.keys()), settle);
   await applyShared(gateway, file, merge, false, timeoutMs);
   await access?.commit();
+  changes.push(...(await connectors.commit()));
   const waitMs = Math.min(reshapeWaitMs, timeoutMs / 2);
   await Promise.all(Array.from(roots, (root) => catalog.until(root, waitMs, (record) => catalog.isSettled(record))));
   const unsettled = Array.from(roots).filter((root) => !catalog.isSettled(catalog.live(root)));
@@ -145,11 +156,17 @@ async function applyShared(
     const entries = Array.from(new Map([...Object.entries(merge ? current.directory : {}), ...file.directory]));
     const directory = Object.fromEntries(entries.filter((entry): entry is [string, object] => entry[1] !== null));
     const wanted: SharedRecord = { autoCreate: file.autoCreate ?? (merge ? current.autoCreate : true), directory };
-    if (Buffer.byteLength(JSON.stringify(wanted)) > sharedBytesMax)
+    if (Buffer.byteLength(JSON.stringify({ ...row, ...wanted })) > sharedBytesMax)
       throw invalidConfig(["directory"], "it is larger than 1 MiB");
     const changes = differences("", current, wanted);
     if (dryRun || changes.length === 0) return changes;
-    row = await view.swap("config", configRow, row?.revision ?? 0, wanted, timeoutMs);
+    row = await view.swap(
+      "config",
+      configRow,
+      row?.revision ?? 0,
+      { ...(row && withoutRevision(row)), ...wanted },
+      timeoutMs,
+    );
   }
 }
 

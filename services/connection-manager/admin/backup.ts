@@ -88,7 +88,20 @@ async function begin(gateway: Gateway, id: string, timeoutMs: number): Promise<b
   const [shared, access] = await Promise.all([catalog.fetch("config", configRow), catalog.fetch("access", accessRow)]);
   const { cursors, estimate, subscriptions, preparedXids } = planBackup(id, cuts, records);
   const { pauses, ...sections } = setupsIn(records);
-  const configJson = JSON.stringify({ ...sections, autoCreate: shared?.autoCreate, directory: shared?.directory });
+  const [routes, connectors] = ["routes", "connectors"].map((wanted) =>
+    Object.fromEntries(
+      Object.entries(shared?.connectors ?? {}).flatMap(([name, { section, config }]) =>
+        section === wanted ? [[name, config]] : [],
+      ),
+    ),
+  );
+  const configJson = JSON.stringify({
+    ...sections,
+    routes,
+    connectors,
+    autoCreate: shared?.autoCreate,
+    directory: shared?.directory,
+  });
   const accessJson = JSON.stringify(access ? withoutRevision(access) : noAccessRules);
   return {
     head: { id, clusterId, atMs, definitions: { configJson, pauses, subscriptions }, accessJson, preparedXids },

@@ -9,7 +9,9 @@ import { resolveBranch } from "../two-phase-commit.js";
 import { apply } from "./apply.js";
 import { beginBackup, endBackup, readBackup } from "./backup.js";
 import { disconnect, listConnections } from "./connections.js";
+import { listConnectors, switchConnector } from "./connectors.js";
 import { listDirectory, lookup } from "./directory.js";
+
 import { deleteDestination, pause } from "./manage.js";
 import { drain, status } from "./pods.js";
 import { restore, restoreNote } from "./restore.js";
@@ -32,6 +34,8 @@ export const adminCalls = {
   explain,
   listConnections,
   disconnect,
+  listConnectors,
+  switchConnector,
 
   beginBackup,
   readBackup,
@@ -94,6 +98,7 @@ const audited = new Set<AdminCall>([
   "drain",
   "resolve",
   "disconnect",
+  "switchConnector",
   "beginBackup",
   "restore",
 ]);

@@ -1,8 +1,11 @@
+import { invalidConfig, withoutNulls } from "../../../lib/config/schema.js";
+import { defineConnector } from "../../../lib/connectors/definition.js";
+import type { ConnectorRecord } from "../../../lib/coordination/cluster-view.js";
 import { describe } from "../../../lib/errors/relais-error.js";
 import { type Address, formatAddress, parseAddress, rootOf, temporaryShard } from "../../../lib/message/address.js";
 import { MiB } from "../../../lib/message/limits.js";
 import { checkIssuer, checkQuotas, checkUser } from "./access-schema.js";
-import { checkDestination, checkSections, directoryEntry, invalidConfig, withoutNulls } from "./config-schema.js";
+import { checkDestination, checkSections, directoryEntry } from "./config-schema.js";
 
 const configBytesMax = 4 * MiB;
 
@@ -22,11 +25,13 @@ export interface ConfigFile {
   readonly users: Record<string, unknown>;
   readonly issuers: Record<string, unknown>;
   readonly limits: unknown;
+  /** Routes too. A null config asks a merge to remove it. */
+  readonly connectors: Map<string, Pick<ConnectorRecord, "section" | "config">>;
   readonly allowedOrigins: string[] | undefined;
 }
 
 /** Checks all that can be checked without knowing the cluster. */
-export function parseConfig(json: string): ConfigFile {
+export function parseConfig(json: string, isPartial = false): ConfigFile {
   if (json.length > configBytesMax) throw invalidConfig([], "it is larger than 4 MiB");
   let content: unknown;
   try {
@@ -53,7 +58,16 @@ export function parseConfig(json: string): ConfigFile {
   for (const [name, user] of Object.entries(users)) checkUser(name, user ?? {});
   for (const [name, issuer] of Object.entries(issuers)) if (issuer !== null) checkIssuer(name, issuer);
   checkQuotas(limits);
+  const connectors: ConfigFile["connectors"] = new Map();
+  for (const section of ["routes", "connectors"] as const) {
+    for (const [name, config] of Object.entries(sections[section] ?? {})) {
+      if (connectors.has(name)) throw invalidConfig([section, name], "a route has the same name");
+      if (!isPartial) defineConnector(name, { section, config });
+      connectors.set(name, { section, config });
+    }
+  }
   return {
+    connectors,
     users,
     issuers,
     limits,

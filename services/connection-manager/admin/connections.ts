@@ -1,15 +1,17 @@
+import type { Findings, Survey } from "../../../gen/relais/internal/v1/inspection.js";
 import type * as operations from "../../../gen/relais/v1/operations.js";
 import { RelaisError } from "../../../lib/errors/relais-error.js";
 import type { ShardLink } from "../../../lib/routing/shard-link.js";
 import type { Asker } from "../catalog.js";
 import type { Gateway } from "../gateway.js";
 
-export function listConnections(
+export async function listConnections(
   gateway: Gateway,
   _: operations.ListConnectionsRequest,
   asker: Asker,
 ): Promise<operations.ListConnectionsResponse> {
-  return survey(gateway, undefined, asker);
+  const { connections, total } = await survey(gateway, {}, asker);
+  return { connections, total };
 }
 
 export async function disconnect(
@@ -20,16 +22,17 @@ export async function disconnect(
   // An empty text would match every connection that has no user or client id.
   if (!request.subject?.value) throw new RelaisError("INVALID_ARGUMENT", "Name a connection, a user or a client id.");
   asker.pass.requireAdministrator("end connections");
-  return { count: (await survey(gateway, request, asker)).total };
+  return { count: (await survey(gateway, { disconnect: request }, asker)).total };
 }
 
-function survey(
-  gateway: Gateway,
-  disconnect: operations.DisconnectRequest | undefined,
-  { pass, timeoutMs }: Asker,
-): Promise<operations.ListConnectionsResponse> {
+/** Asks every connection manager and connector process. */
+export function survey(gateway: Gateway, question: Partial<Survey>, { pass, timeoutMs }: Asker): Promise<Findings> {
   const links = gateway.allLinks();
   const link = links.find(({ hindrance }) => hindrance === "") ?? (links[0] as ShardLink);
   const user = pass.isAdministrator ? undefined : pass.user;
-  return link.ask({ $case: "survey", value: { id: 0, user, disconnect } }, "connections", timeoutMs);
+  return link.ask(
+    { $case: "survey", value: { id: 0, user, disconnect: undefined, ...question } },
+    "findings",
+    timeoutMs,
+  );
 }

@@ -1,4 +1,4 @@
-import { isMapping } from "./config-schema.js";
+import { isMapping } from "../../../lib/config/schema.js";
 
 export function merged(current: unknown, change: unknown): unknown {
   if (!isMapping(current) || !isMapping(change)) return change;

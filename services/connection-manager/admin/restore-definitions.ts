@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import type { ListedQueue } from "../../../gen/relais/internal/v1/cut.js";
 import type { Interest, QueueCreated } from "../../../gen/relais/internal/v1/journal.js";
 import type { BackupDefinitions, BackupSubscription } from "../../../gen/relais/v1/backup.js";
+import { configRow } from "../../../lib/coordination/cluster-view.js";
 import { quote, RelaisError } from "../../../lib/errors/relais-error.js";
 import { formatAddress, parseAddress, rootOf } from "../../../lib/message/address.js";
 import { futureOf, ownerOf } from "../../../lib/routing/layout.js";
@@ -100,7 +101,15 @@ function fitted({ view, catalog }: Gateway, file: ConfigFile): { config: object;
   const [queues, topics, directory] = [sections.queues, sections.topics, file.directory].map((each) =>
     Object.fromEntries(each),
   );
-  return { config: { queues, topics, directory, autoCreate: file.autoCreate }, notes };
+  const added: Record<string, [string, object][]> = { routes: [], connectors: [] };
+  for (const [name, { section, config }] of file.connectors) {
+    if (Object.hasOwn(view.tables.config.get(configRow)?.connectors ?? {}, name)) continue;
+    // The cluster that the backup is from may still be running, and a trial restore must call no service.
+    added[section]?.push([name, { ...(config as object), sending: false }]);
+    notes.push(`${name} is restored with sending off. Run: relais connectors start ${name}`);
+  }
+  const [routes, connectors] = [added.routes, added.connectors].map((each = []) => Object.fromEntries(each));
+  return { config: { queues, topics, directory, routes, connectors, autoCreate: file.autoCreate }, notes };
 }
 
 function subscribe(gateway: Gateway, subscription: BackupSubscription, asker: Asker): Promise<void> {

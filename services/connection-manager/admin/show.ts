@@ -6,7 +6,16 @@ import type { Asker } from "../catalog.js";
 import type { Gateway } from "../gateway.js";
 import { partOf } from "./manage.js";
 
-const counts = ["ready", "inFlight", "delayed", "inTransaction", "consumers", "bytes", "deadLetters"] as const;
+const counts = [
+  "ready",
+  "inFlight",
+  "delayed",
+  "inTransaction",
+  "locked",
+  "consumers",
+  "bytes",
+  "deadLetters",
+] as const;
 
 /** Adds up what the members say. */
 export function show(gateway: Gateway, request: ShowRequest, asker: Asker): Promise<ShowResponse> {

@@ -2,8 +2,8 @@ import { framingError, illegal } from "../../../lib/amqp/errors.js";
 import type { Open, Performative } from "../../../lib/amqp/performatives.js";
 import { RelaisError } from "../../../lib/errors/relais-error.js";
 import { MiB } from "../../../lib/message/limits.js";
-import type { Conversation } from "../conversation/conversation.js";
 import type { Line } from "../conversation/line.js";
+import type { LocalConversation } from "../conversation/local-conversation.js";
 import { AmqpSession } from "./amqp-session.js";
 import { NumberPool } from "./number-pool.js";
 import type { Outbox } from "./outbox.js";
@@ -15,7 +15,7 @@ const partialBytesMax = 64 * MiB;
 
 /** What the sessions of an open connection share. */
 export class AmqpConnection {
-  readonly conversation: Conversation;
+  readonly conversation: LocalConversation;
   readonly transactions: Transactions;
   readonly clientId: string;
   readonly channels: NumberPool;

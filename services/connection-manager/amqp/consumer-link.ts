@@ -1,9 +1,9 @@
+import type { Feed, Sink } from "../../../client/conversation/feed.js";
 import type { ReceivedMessage } from "../../../client/message.js";
 import { capabilityOf, nameOf } from "../../../lib/amqp/addresses.js";
 import { type Attach, type Outcome, type Source, settleMode } from "../../../lib/amqp/performatives.js";
 import { asRelaisError, type RelaisError } from "../../../lib/errors/relais-error.js";
 import { subscriptionAddress } from "../../../lib/message/address.js";
-import type { Feed, Sink } from "../conversation/feed.js";
 import { OutboundLink } from "./outbound-link.js";
 import { addressOf, filtersOf, subscriptionNameOf, subscriptionOf } from "./sources.js";
 

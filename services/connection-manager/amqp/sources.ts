@@ -1,10 +1,11 @@
 // What a receiving link's source asks for.
+
+import type { FeedOptions } from "../../../client/conversation/feed.js";
 import type { ValuePair } from "../../../gen/relais/v1/message.js";
 import { hasTopicCapability, isTopic, toAddress } from "../../../lib/amqp/addresses.js";
 import type { Source } from "../../../lib/amqp/performatives.js";
 import { contentOf } from "../../../lib/amqp/values.js";
 import { RelaisError } from "../../../lib/errors/relais-error.js";
-import type { FeedOptions } from "../conversation/feed.js";
 
 const selectorDescriptors: unknown[] = [0x468c_0000_0004n, "apache.org:selector-filter:string"];
 const noLocalDescriptors: unknown[] = [0x468c_0000_0003n, "apache.org:no-local-filter:list"];

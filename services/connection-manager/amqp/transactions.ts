@@ -1,8 +1,8 @@
+import type { Conversation } from "../../../client/conversation/conversation.js";
+import type { OpenTransaction } from "../../../client/conversation/open-transaction.js";
 import { AmqpError, illegal } from "../../../lib/amqp/errors.js";
 import { accepted, type DeliveryState, type Outcome } from "../../../lib/amqp/performatives.js";
 import type { RelaisError } from "../../../lib/errors/relais-error.js";
-import type { Conversation } from "../conversation/conversation.js";
-import type { OpenTransaction } from "../conversation/open-transaction.js";
 
 export function unknownTransaction(): AmqpError {
   return new AmqpError("amqp:transaction:unknown-id", "This connection has no such open transaction.", "ILLEGAL_STATE");

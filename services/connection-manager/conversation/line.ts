@@ -1,11 +1,12 @@
 import type { Socket } from "node:net";
 import type { Duplex } from "node:stream";
+import type { ConversationPeer } from "../../../client/conversation/conversation.js";
 import { asRelaisError, RelaisError } from "../../../lib/errors/relais-error.js";
 import { KiB, MiB } from "../../../lib/message/limits.js";
 import { credentialsOf } from "../access/doorway.js";
 import type { Pass } from "../access/pass.js";
 import type { Gateway } from "../gateway.js";
-import { Conversation, type ConversationPeer, type Introduction } from "./conversation.js";
+import { type Introduction, LocalConversation } from "./local-conversation.js";
 
 const openingMsMax = 9000;
 const midFrameMsMax = 30_000;
@@ -39,7 +40,7 @@ export interface Carrier {
 /** One connection of a framed protocol: its login, flow control, heartbeats and end. */
 export class Line implements ConversationPeer {
   /** Set by `open`. */
-  conversation!: Conversation;
+  conversation!: LocalConversation;
   /** A heartbeat is sent before the line has been quiet for this long. */
   quietMsMax = Infinity;
   /** The line fails once the peer has been silent for this long. */
@@ -120,7 +121,7 @@ export class Line implements ConversationPeer {
 
   /** After `logIn`. */
   open(introduction: Introduction): Promise<void> {
-    this.conversation = new Conversation(this.gateway, this.pass as Pass, introduction, this);
+    this.conversation = new LocalConversation(this.gateway, this.pass as Pass, introduction, this);
     return this.conversation.opened;
   }
 

@@ -1,9 +1,10 @@
 import type { ServerResponse } from "node:http";
+import type { Conversation, ConversationPeer } from "../../../client/conversation/conversation.js";
+import type { Feed, Sink } from "../../../client/conversation/feed.js";
 import type { ReceivedMessage } from "../../../client/message.js";
 import { Fifo } from "../../../lib/collections/fifo.js";
 import type { RelaisError } from "../../../lib/errors/relais-error.js";
-import { Conversation, type ConversationPeer } from "../conversation/conversation.js";
-import type { Feed, Sink } from "../conversation/feed.js";
+import { LocalConversation } from "../conversation/local-conversation.js";
 import { stopping } from "../gateway.js";
 import type { Call } from "../http/messaging.js";
 import { errorReply, HttpError, type Reply } from "../http/route.js";
@@ -36,7 +37,7 @@ export class EventStream implements ConversationPeer, Sink {
     private readonly prefetch: number,
   ) {
     this.response = call.exchange.response;
-    this.conversation = new Conversation(call.gateway, call.asker.pass, { protocol: "sse" }, this);
+    this.conversation = new LocalConversation(call.gateway, call.asker.pass, { protocol: "sse" }, this);
   }
 
   static async open(call: Call, address: string, query: Query): Promise<Reply> {

@@ -4,10 +4,15 @@ import type { QueuedMessage } from "../../../client/message.js";
 import type { Message } from "../../../gen/relais/v1/message.js";
 import { batchMessagesMax, invalidMessage } from "../../../lib/message/limits.js";
 import { allBodyKinds, bodyFromBytes, bodyToText } from "../../../lib/message/text-body.js";
+import {
+  fromTextHeaders,
+  receivedHeaderNames,
+  sentHeaderNames,
+  toTextHeaders,
+} from "../../../lib/message/text-headers.js";
+import { parseProperties, spellProperties } from "../../../lib/message/text-properties.js";
 import { fromBase64, headerTypes, mapBatch, toBase64 } from "../http/messaging.js";
 import { checkShape, parseJson, text } from "../http/shapes.js";
-import { fromTextHeaders, receivedHeaderNames, sentHeaderNames, toTextHeaders } from "../text-headers.js";
-import { parseProperties, spellProperties } from "./properties.js";
 import { quoteMembers } from "./quote-members.js";
 
 const schemas = { integer: z.int(), boolean: z.boolean(), text };

@@ -1,15 +1,20 @@
 import { z } from "zod";
 import { packageVersion } from "../../../lib/config/package-root.js";
+import { httpNames } from "../../../lib/message/http-headers.js";
 import { allBodyKinds } from "../../../lib/message/text-body.js";
+import {
+  type ReceivedHeader,
+  receivedHeaderNames,
+  type SentHeader,
+  sentHeaderNames,
+} from "../../../lib/message/text-headers.js";
 import { headerTypes } from "../http/messaging.js";
-import { type ReceivedHeader, receivedHeaderNames, type SentHeader, sentHeaderNames } from "../text-headers.js";
 import { messagesMax } from "../timed-hold.js";
 import { type Endpoint, endpoints, type OperationName } from "./endpoints.js";
 import { eventStreamType, streamPrefetchDefault } from "./event-stream.js";
 import { messageSchema } from "./json-message.js";
 import { batchDefault, subscriptionSchema, tokensSchema } from "./operations.js";
 import { parametersOf, type Query, streamPrefetchMax } from "./parameters.js";
-import { httpNames } from "./plain-message.js";
 
 interface Operation {
   readonly summary: string;

@@ -2,8 +2,9 @@ import { z } from "zod";
 import type { Verdict } from "../../../client/message.js";
 import { quote, RelaisError } from "../../../lib/errors/relais-error.js";
 import { formatAddress, parseAddress, subscriptionAddress } from "../../../lib/message/address.js";
+import { httpNames } from "../../../lib/message/http-headers.js";
 import { bodyBytesMax, MiB, requestBytesMax } from "../../../lib/message/limits.js";
-import { Conversation } from "../conversation/conversation.js";
+import { LocalConversation } from "../conversation/local-conversation.js";
 import type { Gateway } from "../gateway.js";
 import { beginCall, type Call, type Held, receive, send } from "../http/messaging.js";
 import { readBody, readText } from "../http/request-body.js";
@@ -14,7 +15,7 @@ import type { Endpoint, OperationName } from "./endpoints.js";
 import { EventStream } from "./event-stream.js";
 import { parseBatch, spellMessage } from "./json-message.js";
 import { decodePart, parseQuery, type Query } from "./parameters.js";
-import { fromRequest, httpNames, textOf, toReply } from "./plain-message.js";
+import { fromRequest, textOf, toReply } from "./plain-message.js";
 
 interface Target {
   readonly subject: Endpoint["subject"];
@@ -80,7 +81,7 @@ const operations: Record<OperationName, (call: Call, target: Target) => Promise<
     const { topic, selector = "", shared } = await readDocument(call, subscriptionSchema);
     const ignore = (): void => {};
     const peer = { isWritable: false, regulate: ignore, onEnded: ignore };
-    const conversation = new Conversation(call.gateway, call.asker.pass, { protocol: "rest" }, peer);
+    const conversation = new LocalConversation(call.gateway, call.asker.pass, { protocol: "rest" }, peer);
     try {
       await conversation.opened;
       // It has no credit, so it takes nothing from a subscription that exists.

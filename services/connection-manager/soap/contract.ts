@@ -1,6 +1,7 @@
 // The elements of the service. The WSDL is made from them, and requests are checked against them.
+
+import { receivedHeaderNames, sentHeaderNames } from "../../../lib/message/text-headers.js";
 import { headerTypes } from "../http/messaging.js";
-import { receivedHeaderNames, sentHeaderNames } from "../text-headers.js";
 
 export const namespace = "urn:relais:v1";
 export const operationNames = ["Send", "Receive", "Ack", "Nack"] as const;

@@ -3,9 +3,9 @@ import type { Message } from "../../../gen/relais/v1/message.js";
 import { quote, RelaisError } from "../../../lib/errors/relais-error.js";
 import { invalidMessage } from "../../../lib/message/limits.js";
 import { bodyFromBytes, bodyToText } from "../../../lib/message/text-body.js";
+import { fromTextHeaders, type SentHeader, sentHeaderNames, toTextHeaders } from "../../../lib/message/text-headers.js";
 import { parseScalar, spellScalar } from "../../../lib/message/text-values.js";
 import { fromBase64, type Held, headerTypes, toBase64 } from "../http/messaging.js";
-import { fromTextHeaders, type SentHeader, sentHeaderNames, toTextHeaders } from "../text-headers.js";
 import { headerNames } from "./contract.js";
 import { escapeXml, fitsXml } from "./xml-text.js";
 

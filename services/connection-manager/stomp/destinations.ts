@@ -1,5 +1,5 @@
+import type { Conversation } from "../../../client/conversation/conversation.js";
 import { quote, RelaisError } from "../../../lib/errors/relais-error.js";
-import type { Conversation } from "../conversation/conversation.js";
 
 const form = /^\/(?:remote-temp-)?(queue|topic|subscription)\/(.*)$/s;
 const temporaryForm = /^\/temp-(queue|topic)\/./;

@@ -6,7 +6,6 @@ import { describe, quote } from "../../../lib/errors/relais-error.js";
 import { durationMsMax, invalidMessage } from "../../../lib/message/limits.js";
 import { recurring, refuseRecurring } from "../../../lib/message/recurring.js";
 import { bodyFromBytes, bodyToBytes, kindOfMediaType, mediaTypeOfKind } from "../../../lib/message/text-body.js";
-import { parseScalar, spellScalar } from "../../../lib/message/text-values.js";
 import {
   fromTextHeaders,
   parseWhole,
@@ -15,7 +14,8 @@ import {
   type SentHeader,
   sentHeaderNames,
   toTextHeaders,
-} from "../text-headers.js";
+} from "../../../lib/message/text-headers.js";
+import { parseScalar, spellScalar } from "../../../lib/message/text-values.js";
 import type { Destinations } from "./destinations.js";
 import type { Frame } from "./frame-reader.js";
 import type { HeaderList } from "./frame-writer.js";

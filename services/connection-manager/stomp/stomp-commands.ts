@@ -1,8 +1,8 @@
+import type { OpenTransaction } from "../../../client/conversation/open-transaction.js";
 import type { QueuedMessage, Verdict } from "../../../client/message.js";
 import { asRelaisError, quote, RelaisError } from "../../../lib/errors/relais-error.js";
 import type { Done } from "../../../lib/wire/request-table.js";
 import type { Line } from "../conversation/line.js";
-import type { OpenTransaction } from "../conversation/open-transaction.js";
 import { Destinations } from "./destinations.js";
 import { type Frame, malformed, type Version } from "./frame-reader.js";
 import { encodeFrame, type HeaderList } from "./frame-writer.js";

@@ -1,8 +1,8 @@
+import type { Feed, FeedOptions, Sink } from "../../../client/conversation/feed.js";
 import type { QueuedMessage, ReceivedMessage } from "../../../client/message.js";
 import { quote, RelaisError } from "../../../lib/errors/relais-error.js";
 import { anInteger, checkValue } from "../../../lib/errors/settings.js";
 import { prefetchMax } from "../../../lib/message/limits.js";
-import type { Feed, FeedOptions, Sink } from "../conversation/feed.js";
 import type { Line } from "../conversation/line.js";
 import type { Frame } from "./frame-reader.js";
 import type { HeaderList } from "./frame-writer.js";

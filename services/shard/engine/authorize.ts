@@ -36,6 +36,7 @@ export function authorize({ state }: Step, { kind, guard }: ShardRequest): void 
       break;
     case "ack":
     case "nack":
+    case "begin":
       checkUse(state.queues.get(kind.value.queue?.id ?? 0));
       break;
     case "prepare":

@@ -103,6 +103,8 @@ export function addToRuns(runs: Run[], chunk: Chunk, slot: number, deliveries: n
   const priority = chunk.priorities[slot] as number;
   const label = chunk.labels?.[slot];
   const topic = label?.topic ?? "";
+  const attempts = chunk.attempts?.[slot] || undefined;
+  const inDoubt = chunk.begun?.[slot] === 1 || undefined;
   const last = runs[runs.length - 1];
   const continues =
     last !== undefined &&
@@ -112,6 +114,8 @@ export function addToRuns(runs: Run[], chunk: Chunk, slot: number, deliveries: n
     last.dueAtMs === dueAtMs &&
     last.priority === priority &&
     last.topic === topic &&
+    last.attempts === attempts &&
+    last.inDoubt === inDoubt &&
     last.deadLetter === label?.deadLetter;
   if (continues) last.count++;
   else {
@@ -126,6 +130,8 @@ export function addToRuns(runs: Run[], chunk: Chunk, slot: number, deliveries: n
       persistent,
       topic,
       deadLetter: label?.deadLetter,
+      attempts,
+      inDoubt,
     });
   }
 }

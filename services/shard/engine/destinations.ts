@@ -109,6 +109,7 @@ export class Destinations {
       inFlight: inStates(held) + outgoing,
       delayed: inStates(delayed),
       inTransaction: inStates(staged, locked) + stagedToLeave,
+      locked: inStates(locked),
       consumers: sum(consumersOf),
       bytes: [...queues, ...leaving].reduce((total, { bytes }) => total + bytes, 0),
       deadLetters: sum(({ address }) => step.state.queuesByAddress.get(address + deadLetterSuffix)?.size ?? 0),

@@ -3,12 +3,12 @@ import { type Attach, type Grant, Parting, type Release } from "../../../gen/rel
 import type { Settle } from "../../../gen/relais/v1/broker.js";
 import { Schedule } from "../../../lib/collections/schedule.js";
 import { RelaisError, toFailure } from "../../../lib/errors/relais-error.js";
-import { held } from "../state/chunk.js";
+import { held, locked } from "../state/chunk.js";
 import type { Queue } from "../state/queue.js";
 import { Audience, type AudienceOwner } from "./audience.js";
 import type { Consumer } from "./consumer.js";
 import { watchDeadline } from "./deadlines.js";
-import { fail } from "./failures.js";
+import { fail, retry } from "./failures.js";
 import { sequencesOf } from "./queues.js";
 import { addToSpans, type Step } from "./step.js";
 
@@ -122,10 +122,21 @@ export class Dispatcher implements AudienceOwner {
     }
   }
 
-  nack(step: Step, queue: Queue, { runs, rollback, rejected }: Settle): void {
+  nack(step: Step, queue: Queue, { runs, rollback, rejected, retryAfterMs }: Settle): void {
     const spans: Span[] = [];
     for (const sequence of sequencesOf(queue, runs, (state) => state === held)) addToSpans(spans, sequence);
-    fail(step, queue, spans, rejected ? "rejected" : rollback ? "rollback" : "nack");
+    if (retryAfterMs !== undefined) retry(step, queue, spans, retryAfterMs);
+    else fail(step, queue, spans, rejected ? "rejected" : rollback ? "rollback" : "nack");
+  }
+
+  /** Of two consumers that have had one message, only the later can begin, and it has been told if the earlier had. */
+  begin(step: Step, queue: Queue | undefined, { runs }: Settle): void {
+    const spans: Span[] = [];
+    const sequences = queue ? sequencesOf(queue, runs, (state) => state !== locked) : new Set<number>();
+    if (queue === undefined || sequences.size < runs.reduce((sum, { count }) => sum + count, 0))
+      throw new RelaisError("ILLEGAL_STATE", "A message is gone, or has been delivered again.");
+    for (const sequence of sequences) addToSpans(spans, sequence);
+    step.record({ $case: "begun", value: { queueId: queue.id, spans } });
   }
 
   /** Queues take turns. Whatever the budget leaves undone waits for the next call. */

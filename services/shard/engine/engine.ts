@@ -240,6 +240,9 @@ export class Engine {
       case "nack":
         this.settle(step, kind.$case, kind.value);
         break;
+      case "begin":
+        dispatcher.begin(step, this.state.queues.get(kind.value.queue?.id ?? 0), kind.value);
+        break;
       case "grant": {
         const consumer = dispatcher.find(client, kind.value.handle);
         if (consumer !== undefined) dispatcher.grant(consumer, kind.value);

@@ -1,4 +1,5 @@
 import type { Place, Span } from "../../../gen/relais/internal/v1/journal.js";
+import { durationMsMax } from "../../../lib/message/limits.js";
 import { type Chunk, superseded } from "../state/chunk.js";
 import { attemptsAfterFailure } from "../state/message-records.js";
 import { retryDelayMs } from "../state/policy.js";
@@ -32,6 +33,13 @@ export function fail(step: Step, queue: Queue, spans: readonly Span[], reason: R
   }
   expire(step, queue, expired);
   if (spent.length > 0) deadLetter(step, queue, spent, reason, policy.deadLetterQueue);
+}
+
+/** For a consumer that counts attempts itself. A message that expires meanwhile is found by the clock. */
+export function retry(step: Step, queue: Queue, spans: Span[], delayMs: number): void {
+  const dueAtMs = delayMs && step.nowMs + Math.min(delayMs, durationMsMax);
+  const messages = { queueId: queue.id, spans };
+  if (spans.length > 0) step.record({ $case: "failed", value: { messages, dueAtMs, crash: false, repeatable: true } });
 }
 
 /** The messages must be past their time. */

@@ -128,7 +128,7 @@ export class Subscriptions {
       : this.subscribe(step, target, subscribe, connectionId);
   }
 
-  subscribe(step: Step, target: Target, { address, interest, create }: Subscribe, connectionId: string): Queue {
+  subscribe(step: Step, target: Target, { address, interest, create, amend }: Subscribe, connectionId: string): Queue {
     const destination = this.destinations.open(step, target);
     const { owner } = destination.definition;
     if (owner !== "" && owner !== connectionId) throw notYours(target.root);
@@ -137,7 +137,15 @@ export class Subscriptions {
     const existing = step.state.queuesByAddress.get(address);
     if (existing !== undefined && this.destinations.hasLeft(step, existing)) throw moved(address);
     if (existing !== undefined) {
-      if (isDeepStrictEqual({ ...existing.interest, user: "" }, { ...interest, user: "" })) return existing;
+      const { selector } = interest;
+      const isAlike = isDeepStrictEqual({ ...existing.interest, user: "", selector }, { ...interest, user: "" });
+      if (isAlike && existing.interest?.selector === selector) return existing;
+      if (isAlike && amend) {
+        if (existing.isHandedOver || existing.destination.isAdopting(existing)) throw moved(address);
+        step.record({ $case: "selectorChanged", value: { queueId: existing.id, selector } });
+        this.onChanged(existing);
+        return existing;
+      }
       this.unsubscribe(step, { address, shared: interest.shared });
     } else if (!create) throw notFound(address);
     const members = destination.spread ? futureOf(destination.spread) : [step.shard];

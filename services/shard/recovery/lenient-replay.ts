@@ -88,6 +88,7 @@ export class LenientReplay {
       case "acked":
       case "dropped":
       case "suspected":
+      case "begun":
       case "returnedUnseen": {
         const value = this.trusted(kind.value);
         return value && { ...kind, value };
@@ -122,6 +123,8 @@ export class LenientReplay {
         return state.queues.has(kind.value) ? kind : undefined;
       case "queueNoted":
         return state.queues.has(kind.value.id) ? kind : undefined;
+      case "selectorChanged":
+        return state.queues.has(kind.value.queueId) ? kind : undefined;
       case "laneAdvanced":
         return undefined;
       default:

@@ -40,6 +40,7 @@ export const rareColumns = {
   attempts: Uint16Array,
   crashes: Uint8Array,
   marks: Uint8Array,
+  begun: Uint8Array,
 };
 export type RareColumn = keyof typeof rareColumns;
 export type Column = Float64Array | Uint32Array | Uint16Array | Uint8Array;
@@ -67,6 +68,8 @@ export class Chunk implements Scheduled {
   crashes: Column | undefined;
   /** `staged`, `locked` or 0. */
   marks: Column | undefined;
+  /** 1 once a consumer has begun work that must not be repeated. */
+  begun: Column | undefined;
   labels: (Label | undefined)[] | undefined;
   holders: (Holder | undefined)[] | undefined;
   /** A bit for each priority under which the queue's index of ready messages lists it. */

@@ -84,10 +84,11 @@ export function attemptsAfterFailure(chunk: Chunk, slot: number, crash: boolean)
   return Math.min((chunk.attempts?.[slot] ?? 0) + 1 + (crashes === blamed ? 0 : crashes), attemptsMax);
 }
 
-export function applyFailed(state: ShardState, { messages, dueAtMs, crash }: Failed): void {
+export function applyFailed(state: ShardState, { messages, dueAtMs, crash, repeatable }: Failed): void {
   state.visit(messages as Messages, (chunk, slot) => {
     chunk.set("attempts", slot, attemptsAfterFailure(chunk, slot, crash));
     if (crash) chunk.set("crashes", slot, blamed);
+    if (repeatable && chunk.begun?.[slot]) chunk.set("begun", slot, 0);
     if (dueAtMs !== 0) chunk.set("dueAtMs", slot, dueAtMs);
     chunk.queue.release(chunk, slot, dueAtMs !== 0);
   });
@@ -107,7 +108,8 @@ export function envelopeOf(chunk: Chunk, slot: number): Envelope {
     chunk.deliveryCounts[slot],
     chunk.attempts?.[slot],
   ];
-  return { count: 1, priority, expiresAtMs, dueAtMs, label: chunk.labels?.[slot], deliveryCount, attempts };
+  const begun = chunk.begun?.[slot] === 1 || undefined;
+  return { count: 1, priority, expiresAtMs, dueAtMs, label: chunk.labels?.[slot], deliveryCount, attempts, begun };
 }
 
 /** Undefined if it would say nothing. */
@@ -132,6 +134,7 @@ export function applyTransferred(state: ShardState, { messages, toQueueId, deadL
     // A wait for a retry ends here, as the attempts do.
     if (deadLetter !== undefined || envelope.attempts > 0) envelope.dueAtMs = 0;
     envelope.deliveryCount = envelope.attempts = 0;
+    envelope.begun = undefined;
   };
   state.visit(messages as Messages, (chunk, slot) => {
     const envelope = envelopeOf(chunk, slot);

@@ -45,7 +45,7 @@ export interface QueueContext {
 export class Queue {
   readonly id: number;
   readonly address: string;
-  readonly interest: Interest | undefined;
+  interest: Interest | undefined;
   readonly outbox: Outbox | undefined;
   readonly adoption: Adoption | undefined;
   readonly holdsDeadLetters: boolean;
@@ -67,7 +67,7 @@ export class Queue {
   private lastValues: Map<string, number> | undefined;
 
   constructor(
-    readonly created: QueueCreated,
+    public created: QueueCreated,
     readonly destination: Destination,
     private readonly context: QueueContext,
     public nextSequence = 0,
@@ -102,6 +102,12 @@ export class Queue {
     return this.noted.movedTo !== undefined;
   }
 
+  /** For a subscription. What is compiled from an interest is kept by its identity, so that is replaced. */
+  setSelector(selector: string): void {
+    this.interest = { ...(this.interest as Interest), selector };
+    this.created = { ...this.created, role: { $case: "subscription", value: this.interest } };
+  }
+
   /** Gives the message the next sequence. */
   append(position: number, offset: number, size: number, envelope: Omit<Envelope, "count">, isStaged: boolean): void {
     const chunk = this.chunkToFill(this.nextSequence);
@@ -115,6 +121,7 @@ export class Queue {
     if (envelope.dueAtMs !== 0) chunk.set("dueAtMs", slot, envelope.dueAtMs);
     if (envelope.deliveryCount !== 0) chunk.deliveryCounts[slot] = envelope.deliveryCount;
     if (envelope.attempts !== 0) chunk.set("attempts", slot, envelope.attempts);
+    if (envelope.begun) chunk.set("begun", slot, 1);
     if (envelope.label !== undefined) chunk.setLabel(slot, envelope.label);
     if (isStaged) chunk.set("marks", slot, staged);
     this.admit(chunk, slot);

@@ -78,6 +78,12 @@ export class ShardState implements QueueContext {
       case "suspected":
         applySuspected(this, kind.value);
         break;
+      case "begun":
+        this.visit(kind.value, (chunk, slot) => chunk.set("begun", slot, 1));
+        break;
+      case "selectorChanged":
+        this.queue(kind.value.queueId).setSelector(kind.value.selector);
+        break;
       case "transferred":
         applyTransferred(this, kind.value);
         break;

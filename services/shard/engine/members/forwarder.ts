@@ -248,7 +248,8 @@ export function addToEnvelopes(envelopes: Envelope[], envelope: Envelope): void 
     last.expiresAtMs === envelope.expiresAtMs &&
     last.dueAtMs === envelope.dueAtMs &&
     last.deliveryCount === envelope.deliveryCount &&
-    last.attempts === envelope.attempts;
+    last.attempts === envelope.attempts &&
+    last.begun === envelope.begun;
   if (continues) last.count++;
   else envelopes.push(envelope);
 }

@@ -185,7 +185,11 @@ export function enrol(step: Step, destination: Destination, request: Enrol, subs
   ];
   const isNews = (entry: RosterEntry): boolean => {
     const before = known.get(entry.queueId);
-    return before?.full !== entry.full || before.movedTo !== entry.movedTo;
+    return (
+      before?.full !== entry.full ||
+      before.movedTo !== entry.movedTo ||
+      before.interest.selector !== entry.interest?.selector
+    );
   };
   step.record({ $case: "rosterChanged", value: { ...roster, entries: roster.entries.filter(isNews), removed } });
 }

@@ -1,11 +1,13 @@
-import { Attachment } from "../../../client/attachment.js";
-import { type ConsumeOptions, toConsume } from "../../../client/consume-options.js";
-import type { Receiver } from "../../../client/hub.js";
-import type { ReceivedMessage, Verdict } from "../../../client/message.js";
-import type { RelaisError } from "../../../lib/errors/relais-error.js";
-import type { Timer } from "../../../lib/host/clock.js";
-import { prefetchMax } from "../../../lib/message/limits.js";
-import { promised } from "../../../lib/wire/request-table.js";
+import type { Settle } from "../../gen/relais/v1/broker.js";
+import type { RelaisError } from "../../lib/errors/relais-error.js";
+import type { Timer } from "../../lib/host/clock.js";
+import { prefetchMax } from "../../lib/message/limits.js";
+import { promised } from "../../lib/wire/request-table.js";
+import { Attachment } from "../attachment.js";
+import { type ConsumeOptions, toConsume } from "../consume-options.js";
+import type { Receiver } from "../hub.js";
+import type { ReceivedMessage, Verdict } from "../message.js";
+import { settlesOf } from "../seen.js";
 import type { Conversation } from "./conversation.js";
 import { adoptCopy, latestCopy } from "./copies.js";
 
@@ -94,6 +96,36 @@ export class Feed implements Receiver {
   settle(message: ReceivedMessage, verdict: Verdict): Promise<void> {
     if (this.attachment.wasReset) this.attachment.onAsked();
     return latestCopy(message).settle(verdict);
+  }
+
+  /** A failed attempt, after which the message comes again in this time. */
+  async retry(message: ReceivedMessage, retryAfterMs: number): Promise<void> {
+    const latest = latestCopy(message);
+    latest.verdict = "nack";
+    const nack = { $case: "nack", value: { ...(settlesOf([latest])[0] as Settle), retryAfterMs } } as const;
+    await this.conversation
+      .track(this.conversation.channel.tell(nack))
+      .finally(() => this.attachment.settler.forget(latest));
+  }
+
+  /** Records that work begins which must not be repeated. Gives false if the message is no longer this feed's. */
+  async begin(message: ReceivedMessage): Promise<boolean> {
+    const latest = latestCopy(message);
+    // Another consumer may have had it, and begun, before it came back here.
+    if (latest.origin.run.inDoubt) {
+      this.release(latest);
+      return false;
+    }
+    try {
+      await this.conversation.channel.tell({ $case: "begin", value: settlesOf([latest])[0] as Settle });
+      return true;
+    } catch (error) {
+      if ((error as RelaisError).code !== "ILLEGAL_STATE") throw error;
+      if (latestCopy(message) !== latest) return this.begin(message);
+      latest.verdict = "nack";
+      this.attachment.settler.forget(latest);
+      return false;
+    }
   }
 
   /** Gives a message back that never reached the app, so its delivery does not count. */

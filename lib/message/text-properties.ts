@@ -1,10 +1,9 @@
 // Properties as one object of typed JSON. A header for each would lose the case of their names.
-import type { Message } from "../../../gen/relais/v1/message.js";
-import { asRelaisError, quote, RelaisError } from "../../../lib/errors/relais-error.js";
-import { invalidMessage } from "../../../lib/message/limits.js";
-import { parseTypedJson, toTypedJson } from "../../../lib/message/text-values.js";
 
-const containers = ["list", "map", "array", "described"];
+import type { Message } from "../../gen/relais/v1/message.js";
+import { asRelaisError, quote, RelaisError } from "../errors/relais-error.js";
+import { invalidMessage } from "./limits.js";
+import { containerKinds, parseTypedJson, toTypedJson } from "./text-values.js";
 
 export function parseProperties(json: string | undefined): Message["properties"] {
   if (json === undefined) return undefined;
@@ -14,7 +13,7 @@ export function parseProperties(json: string | undefined): Message["properties"]
     return new Map(
       kind.value.pairs?.map(({ key, value = {} }) => {
         if (key?.kind?.$case !== "string") throw invalidMessage("a name is not a string");
-        if (containers.includes(value.kind?.$case ?? ""))
+        if (containerKinds.includes(value.kind?.$case ?? ""))
           throw invalidMessage(`the property ${quote(key.kind.value)} must be a single value`);
         return [key.kind.value, value];
       }),

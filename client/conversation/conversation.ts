@@ -1,32 +1,19 @@
-import { browse } from "../../../client/browse.js";
-import { Channel } from "../../../client/channel.js";
-import { Hub } from "../../../client/hub.js";
-import type { QueuedMessage } from "../../../client/message.js";
-import { SessionScope } from "../../../client/session-scopes.js";
-import type { StreamHandlers } from "../../../client/transport.js";
-import type { Message } from "../../../gen/relais/v1/message.js";
-import { asRelaisError, RelaisError } from "../../../lib/errors/relais-error.js";
-import type { Clock } from "../../../lib/host/clock.js";
-import { isTemporary } from "../../../lib/message/address.js";
-import { checkedElement } from "../../../lib/message/checked-element.js";
-import { heartbeatMsMax, KiB, MiB, timeoutMsDefault } from "../../../lib/message/limits.js";
-import type { Done } from "../../../lib/wire/request-table.js";
-import type { Pass } from "../access/pass.js";
-import type { Gateway } from "../gateway.js";
-import { Session } from "../session.js";
+import type { Message } from "../../gen/relais/v1/message.js";
+import { asRelaisError, RelaisError } from "../../lib/errors/relais-error.js";
+import { checkedElement } from "../../lib/message/checked-element.js";
+import { KiB, MiB } from "../../lib/message/limits.js";
+import type { Done } from "../../lib/wire/request-table.js";
+import { browse } from "../browse.js";
+import type { Channel } from "../channel.js";
+import { Hub } from "../hub.js";
+import type { QueuedMessage } from "../message.js";
+import { SessionScope } from "../session-scopes.js";
 import { Feed, type FeedOptions, type Sink } from "./feed.js";
 import { OpenTransaction } from "./open-transaction.js";
 
 const pendingBytesMax = 16 * MiB;
 const workCostBytes = KiB;
 const transactionsMax = 4096;
-
-export interface Introduction {
-  readonly protocol: string;
-  readonly clientId?: string;
-  /** The client id only names subscriptions, and other connections may have it too. */
-  readonly sharesClientId?: boolean;
-}
 
 export interface ConversationPeer {
   /** While it is false, feeds give nothing. Call `wake` when it is true again. */
@@ -37,39 +24,21 @@ export interface ConversationPeer {
   onEnded(cause: RelaisError): void;
 }
 
-/**
- * A connection of a protocol that knows nothing of shards. It is the client library on a session in this process, so it
- * holds the lanes, follows routes and rides out a shard's failover on the peer's behalf.
- */
+/** A connection for those who pass messages on whole: the adapters of other protocols, and connectors. */
 export class Conversation {
-  readonly channel: Channel;
   readonly scope: SessionScope;
+  protected pendingBytes = 0;
   private readonly transactions = new Set<OpenTransaction>();
-  private session!: Session;
-  private pendingBytes = 0;
   private onIdle: (() => void) | undefined;
   private temporaries = 0;
   private leaving: Promise<void> | undefined;
 
   /** Await `opened` before anything else. */
   constructor(
-    private readonly gateway: Gateway,
-    pass: Pass,
-    { protocol, clientId = "", sharesClientId }: Introduction,
+    readonly channel: Channel,
     readonly peer: ConversationPeer,
   ) {
-    this.channel = new Channel({
-      ...{ clientId, sharesClientId, connectionId: "", zone: "" },
-      servers: [gateway.name],
-      timeoutMs: timeoutMsDefault,
-      heartbeatMs: heartbeatMsMax,
-      clock: onSharedTicks(gateway),
-      dial: (_, handlers) => {
-        const session = this.startSession(pass, protocol, handlers);
-        return { write: (request) => session.receive(request), close: () => session.onBroken() };
-      },
-    });
-    this.scope = new SessionScope(new Hub(this.channel));
+    this.scope = new SessionScope(new Hub(channel));
   }
 
   /** It rejects if the client id is taken. */
@@ -77,20 +46,18 @@ export class Conversation {
     return this.channel.opened;
   }
 
-  /** As `relais connections` shows it. */
-  get id(): string {
-    return this.session.status.id;
-  }
-
   /** So much waits for the shards that the peer should not be read. */
   get isBusy(): boolean {
-    return this.pendingBytes >= pendingBytesMax || (this.pendingBytes > 0 && this.gateway.intakeFull);
+    return this.pendingBytes >= pendingBytesMax;
   }
 
-  /** `done` is called once the message is durable or refused, perhaps at once. Sends to one address keep their order. */
-  send(address: string, message: Message, transaction: OpenTransaction | undefined, done: Done<void>): void {
+  /**
+   * `done` is called once the message is durable or refused, perhaps at once. Sends to one address keep their order.
+   * A buffer is a valid element of a batch.
+   */
+  send(address: string, message: Message | Buffer, transaction: OpenTransaction | undefined, done: Done<void>): void {
     try {
-      const element = checkedElement(message);
+      const element = message instanceof Buffer ? message : checkedElement(message as Message);
       const bytes = element.length + workCostBytes;
       this.scope.hub.producer.forward(address, element, transaction?.inner, (error) => {
         if (!this.channel.closed) done(error);
@@ -135,10 +102,6 @@ export class Conversation {
     return this.track(this.channel.tell({ $case: "route", value: { address, previous: undefined } }));
   }
 
-  isMadeOnUse(address: string): boolean {
-    return this.gateway.catalog.autoCreates && address.startsWith("queue:") && !isTemporary(address);
-  }
-
   /** Gives what the durable subscription with this address takes its messages from. */
   async topicOf(address: string): Promise<string> {
     const { subscriptions } = await this.track(this.channel.call({ $case: "show", value: { address } }, "show"));
@@ -170,11 +133,6 @@ export class Conversation {
     return this.leaving;
   }
 
-  /** Answers what the session has taken, and ends with this cause. No message is blamed. */
-  finish(cause: RelaisError): void {
-    this.session.finish(cause);
-  }
-
   private async depart(saidGoodbye: boolean): Promise<void> {
     const { channel, scope } = this;
     for (const { attachment } of scope.consumers) attachment.end();
@@ -197,39 +155,4 @@ export class Conversation {
     this.peer.regulate();
     if (this.pendingBytes === 0) this.onIdle?.();
   }
-
-  private startSession(pass: Pass, protocol: string, handlers: StreamHandlers): Session {
-    this.session = new Session(
-      this.gateway,
-      {
-        protocol,
-        write: ({ events }, flushed) => {
-          handlers.onBytes();
-          // There is nowhere else to go, and `end` follows with the cause.
-          handlers.onResponse({ events: events.filter(({ kind }) => kind?.$case !== "goAway") });
-          flushed();
-        },
-        // The lanes bound what reaches the session.
-        setReading() {},
-        end: (cause) => {
-          if (cause === undefined) return;
-          this.peer.onEnded(cause);
-          this.channel.close(cause);
-        },
-      },
-      pass,
-    );
-    return this.session;
-  }
-}
-
-/** Thousands of connections need no timer each. */
-function onSharedTicks({ host, tickers }: Gateway): Clock {
-  return {
-    ...host.clock,
-    every(_, action) {
-      tickers.add(action);
-      return { cancel: () => tickers.delete(action) };
-    },
-  };
 }

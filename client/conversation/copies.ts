@@ -1,5 +1,5 @@
 // After a failover a shard delivers again what a peer still holds. The peer keeps the first copy, which then stands for the latest.
-import type { ReceivedMessage } from "../../../client/message.js";
+import type { ReceivedMessage } from "../message.js";
 
 const successors = new WeakMap<ReceivedMessage, ReceivedMessage>();
 const committing = new WeakSet<ReceivedMessage>();

@@ -1,12 +1,12 @@
 // A message's headers as text. STOMP, REST and SOAP differ only in what they call them.
 import type { QueuedMessage } from "../../client/message.js";
 import type { Message, Value } from "../../gen/relais/v1/message.js";
-import { quote } from "../../lib/errors/relais-error.js";
-import { formatAddress, parseAddress } from "../../lib/message/address.js";
-import { durationMsMax, invalidMessage, priorityMax } from "../../lib/message/limits.js";
-import { spellId, spellTypedId } from "../../lib/message/message-view.js";
-import { parseScalar } from "../../lib/message/text-values.js";
-import { traceNames } from "../../lib/message/trace-names.js";
+import { quote } from "../errors/relais-error.js";
+import { formatAddress, parseAddress } from "./address.js";
+import { durationMsMax, invalidMessage, priorityMax } from "./limits.js";
+import { spellId, spellTypedId } from "./message-view.js";
+import { parseScalar } from "./text-values.js";
+import { traceNames } from "./trace-names.js";
 
 const plainNames = ["type", "contentType", "contentEncoding", "group", "dedupId"] as const;
 const sharedNames = [

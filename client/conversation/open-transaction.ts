@@ -1,6 +1,6 @@
-import type { ReceivedMessage, Verdict } from "../../../client/message.js";
-import { Transaction } from "../../../client/transaction.js";
-import type { RelaisError } from "../../../lib/errors/relais-error.js";
+import type { RelaisError } from "../../lib/errors/relais-error.js";
+import type { ReceivedMessage, Verdict } from "../message.js";
+import { Transaction } from "../transaction.js";
 import type { Conversation } from "./conversation.js";
 import { latestCopy, pinCopy } from "./copies.js";
 
@@ -33,6 +33,12 @@ export class OpenTransaction {
       for (const [message, verdict] of this.verdicts) if (verdict !== "ack") void latestCopy(message).settle(verdict);
     });
     return this.end(committed);
+  }
+
+  /** As an XA branch, which is then resolved by its xid. All its verdicts must be acks. */
+  prepare(xid: string): Promise<void> {
+    this.include(() => true);
+    return this.end(this.inner.commit(xid));
   }
 
   /** With `giveBack` its messages have a failed attempt, and are delivered again. Without, the peer still holds them. */

@@ -1,0 +1,94 @@
+import { Channel } from "../../../client/channel.js";
+import { Conversation, type ConversationPeer } from "../../../client/conversation/conversation.js";
+import type { StreamHandlers } from "../../../client/transport.js";
+import type { RelaisError } from "../../../lib/errors/relais-error.js";
+import type { Clock } from "../../../lib/host/clock.js";
+import { isTemporary } from "../../../lib/message/address.js";
+import { heartbeatMsMax, timeoutMsDefault } from "../../../lib/message/limits.js";
+import type { Pass } from "../access/pass.js";
+import type { Gateway } from "../gateway.js";
+import type { SessionPeer } from "../outlet.js";
+import { Session } from "../session.js";
+
+export interface Introduction {
+  readonly protocol: string;
+  readonly clientId?: string;
+  /** The client id only names subscriptions, and other connections may have it too. */
+  readonly sharesClientId?: boolean;
+  readonly blameless?: boolean;
+}
+
+/** The client library on a session in this process. It holds the lanes, and rides out a shard's failover on its peer's behalf. */
+export class LocalConversation extends Conversation {
+  private readonly session: Session;
+
+  constructor(
+    private readonly gateway: Gateway,
+    pass: Pass,
+    { protocol, clientId = "", ...terms }: Introduction,
+    peer: ConversationPeer,
+  ) {
+    let session!: Session;
+    const onEnd = (cause: RelaisError): void => {
+      peer.onEnded(cause);
+      channel.close(cause);
+    };
+    const channel = new Channel({
+      ...{ ...terms, clientId, connectionId: "", zone: "" },
+      servers: [gateway.name],
+      timeoutMs: timeoutMsDefault,
+      heartbeatMs: heartbeatMsMax,
+      clock: onSharedTicks(gateway),
+      dial(_, handlers) {
+        session = new Session(gateway, asSessionPeer(protocol, handlers, onEnd), pass);
+        return { write: (request) => session.receive(request), close: () => session.onBroken() };
+      },
+    });
+    super(channel, peer);
+    this.session = session;
+  }
+
+  /** As `relais connections` shows it. */
+  get id(): string {
+    return this.session.status.id;
+  }
+
+  override get isBusy(): boolean {
+    return super.isBusy || (this.pendingBytes > 0 && this.gateway.intakeFull);
+  }
+
+  isMadeOnUse(address: string): boolean {
+    return this.gateway.catalog.autoCreates && address.startsWith("queue:") && !isTemporary(address);
+  }
+
+  /** Answers what the session has taken, and ends with this cause. No message is blamed. */
+  finish(cause: RelaisError): void {
+    this.session.finish(cause);
+  }
+}
+
+function asSessionPeer(protocol: string, handlers: StreamHandlers, onEnd: (cause: RelaisError) => void): SessionPeer {
+  return {
+    protocol,
+    write({ events }, flushed) {
+      handlers.onBytes();
+      // There is nowhere else to go, and `end` follows with the cause.
+      handlers.onResponse({ events: events.filter(({ kind }) => kind?.$case !== "goAway") });
+      flushed();
+    },
+    // The lanes bound what reaches the session.
+    setReading() {},
+    end: (cause) => cause && onEnd(cause),
+  };
+}
+
+/** Thousands of connections need no timer each. */
+function onSharedTicks({ host, tickers }: Gateway): Clock {
+  return {
+    ...host.clock,
+    every(_, action) {
+      tickers.add(action);
+      return { cancel: () => tickers.delete(action) };
+    },
+  };
+}

@@ -1,0 +1,9 @@
+import type { ConnectorType } from "../../lib/connectors/definition.js";
+import type { Run } from "./job.js";
+
+/** Each is loaded, with its library, only where it is used. */
+export const kinds: Record<ConnectorType, () => Promise<{ run: Run<never> }>> = {
+  route: () => import("./ferry/route.js"),
+  relais: () => import("./ferry/relais-bridge.js"),
+  http: () => import("./http/http-connector.js"),
+};
