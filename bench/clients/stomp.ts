@@ -3,8 +3,8 @@ import { connect } from "node:net";
 import type { Duplex } from "node:stream";
 import { createWebSocketStream, WebSocket } from "ws";
 import { parseEndpoint } from "../../lib/config/endpoint.js";
-import { type Frame, FrameReader } from "../../services/connection-manager/stomp/frame-reader.js";
-import { encodeFrame } from "../../services/connection-manager/stomp/frame-writer.js";
+import { type Frame, FrameReader } from "../../lib/stomp/frame-reader.js";
+import { encodeFrame } from "../../lib/stomp/frame-writer.js";
 import type { Path, Reach } from "../contender.js";
 
 type Headers = Record<string, string | undefined>;

@@ -2,9 +2,9 @@ import { once } from "node:events";
 import { connect } from "node:net";
 import { onTestFinished } from "vitest";
 import { parseEndpoint } from "../../lib/config/endpoint.js";
+import { FrameReader } from "../../lib/stomp/frame-reader.js";
+import { encodeFrame } from "../../lib/stomp/frame-writer.js";
 import { eventually } from "../../scripts/launch.js";
-import { FrameReader } from "../../services/connection-manager/stomp/frame-reader.js";
-import { encodeFrame } from "../../services/connection-manager/stomp/frame-writer.js";
 
 /** A bare STOMP client, for frames that a stock one would not send. */
 export function dialStomp(address: string, socket = connect(parseEndpoint(address))) {

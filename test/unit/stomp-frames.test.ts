@@ -1,8 +1,8 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { RelaisError } from "../../lib/errors/relais-error.js";
-import { FrameReader } from "../../services/connection-manager/stomp/frame-reader.js";
-import { encodeFrame } from "../../services/connection-manager/stomp/frame-writer.js";
+import { FrameReader } from "../../lib/stomp/frame-reader.js";
+import { encodeFrame } from "../../lib/stomp/frame-writer.js";
 
 const settings = { seed: 7, numRuns: 2000 };
 const cuts = fc.array(fc.integer({ min: 1, max: 40 }), { minLength: 1 });

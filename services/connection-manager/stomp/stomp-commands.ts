@@ -1,12 +1,12 @@
 import type { OpenTransaction } from "../../../client/conversation/open-transaction.js";
 import type { QueuedMessage, Verdict } from "../../../client/message.js";
 import { asRelaisError, quote, RelaisError } from "../../../lib/errors/relais-error.js";
+import { type Frame, malformed, type Version } from "../../../lib/stomp/frame-reader.js";
+import { encodeFrame, type HeaderList } from "../../../lib/stomp/frame-writer.js";
+import { fromMessage, toMessage } from "../../../lib/stomp/messages.js";
 import type { Done } from "../../../lib/wire/request-table.js";
 import type { Line } from "../conversation/line.js";
 import { Destinations } from "./destinations.js";
-import { type Frame, malformed, type Version } from "./frame-reader.js";
-import { encodeFrame, type HeaderList } from "./frame-writer.js";
-import { fromMessage, toMessage } from "./messages.js";
 import { durableNameOf, Subscription, type SubscriptionHome } from "./subscription.js";
 import { type Unacked, UnackedMessages } from "./unacked.js";
 

@@ -1,8 +1,8 @@
 import { quote, RelaisError } from "../../../lib/errors/relais-error.js";
 import { bodyBytesMax } from "../../../lib/message/limits.js";
+import { type Frame, FrameReader, malformed, type Version } from "../../../lib/stomp/frame-reader.js";
+import { encodeFrame, type HeaderList } from "../../../lib/stomp/frame-writer.js";
 import type { Line, Speaker } from "../conversation/line.js";
-import { type Frame, FrameReader, malformed, type Version } from "./frame-reader.js";
-import { encodeFrame, type HeaderList } from "./frame-writer.js";
 import { Receipts } from "./receipts.js";
 import { StompCommands } from "./stomp-commands.js";
 

@@ -3,9 +3,9 @@ import type { QueuedMessage, ReceivedMessage } from "../../../client/message.js"
 import { quote, RelaisError } from "../../../lib/errors/relais-error.js";
 import { anInteger, checkValue } from "../../../lib/errors/settings.js";
 import { prefetchMax } from "../../../lib/message/limits.js";
+import type { Frame } from "../../../lib/stomp/frame-reader.js";
+import type { HeaderList } from "../../../lib/stomp/frame-writer.js";
 import type { Line } from "../conversation/line.js";
-import type { Frame } from "./frame-reader.js";
-import type { HeaderList } from "./frame-writer.js";
 import type { Unacked, UnackedMessages } from "./unacked.js";
 
 const modes = ["auto", "client", "client-individual"];

@@ -1,11 +1,11 @@
 // Between SEND and MESSAGE frames and the broker's messages.
 import { isUtf8 } from "node:buffer";
-import type { QueuedMessage } from "../../../client/message.js";
-import type { Message, Value } from "../../../gen/relais/v1/message.js";
-import { describe, quote } from "../../../lib/errors/relais-error.js";
-import { durationMsMax, invalidMessage } from "../../../lib/message/limits.js";
-import { recurring, refuseRecurring } from "../../../lib/message/recurring.js";
-import { bodyFromBytes, bodyToBytes, kindOfMediaType, mediaTypeOfKind } from "../../../lib/message/text-body.js";
+import type { QueuedMessage } from "../../client/message.js";
+import type { Message, Value } from "../../gen/relais/v1/message.js";
+import { describe, quote } from "../errors/relais-error.js";
+import { durationMsMax, invalidMessage } from "../message/limits.js";
+import { recurring, refuseRecurring } from "../message/recurring.js";
+import { bodyFromBytes, bodyToBytes, kindOfMediaType, mediaTypeOfKind } from "../message/text-body.js";
 import {
   fromTextHeaders,
   parseWhole,
@@ -14,11 +14,15 @@ import {
   type SentHeader,
   sentHeaderNames,
   toTextHeaders,
-} from "../../../lib/message/text-headers.js";
-import { parseScalar, spellScalar } from "../../../lib/message/text-values.js";
-import type { Destinations } from "./destinations.js";
+} from "../message/text-headers.js";
+import { parseScalar, spellScalar } from "../message/text-values.js";
 import type { Frame } from "./frame-reader.js";
 import type { HeaderList } from "./frame-writer.js";
+
+export interface Naming {
+  toAddress(destination: string): string | undefined;
+  fromAddress(address: string): string;
+}
 
 /** ActiveMQ's names, where it has one. */
 const names: Record<SentHeader | ReceivedHeader, string> = {
@@ -56,7 +60,7 @@ const reserved = new Set([
   ...["content-length", "receipt", "transaction", "subscription", "ack"],
 ]);
 
-export function toMessage(frame: Frame, destinations: Destinations, nowMs: number): Message {
+export function toMessage(frame: Frame, destinations: Naming, nowMs: number): Message {
   const { headers } = frame;
   const given: Parameters<typeof fromTextHeaders>[0] = {};
   for (const header of sentHeaderNames) given[header] = headers.get(names[header]);
@@ -100,7 +104,7 @@ function propertiesOf(headers: Frame["headers"]): Map<string, Value> | undefined
 }
 
 /** Adds the message's headers to the list, and gives its body. */
-export function fromMessage(message: QueuedMessage, destinations: Destinations, list: HeaderList): Uint8Array {
+export function fromMessage(message: QueuedMessage, destinations: Naming, list: HeaderList): Uint8Array {
   const { content, bodyKind } = message;
   const headers = toTextHeaders(message);
   headers.address = destinations.fromAddress(message.address);

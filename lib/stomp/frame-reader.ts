@@ -1,6 +1,6 @@
 import { isUtf8 } from "node:buffer";
-import { quote, RelaisError } from "../../../lib/errors/relais-error.js";
-import { bodyBytesMax, checkSizes, headerBytesMax } from "../../../lib/message/limits.js";
+import { quote, RelaisError } from "../errors/relais-error.js";
+import { bodyBytesMax, checkSizes, headerBytesMax } from "../message/limits.js";
 
 export type Version = "1.0" | "1.1" | "1.2";
 
