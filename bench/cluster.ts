@@ -5,10 +5,10 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Argument, Command } from "commander";
-import { type Connection, type Consumer, connect } from "../client/index.js";
+import { type Connection, connect } from "../client/index.js";
 import type { LaunchedRelais } from "../scripts/launch.js";
 import { eventually, launchPod, launchRelais, whenWhole } from "../scripts/launch.js";
-import { drain } from "./brokers/relais.js";
+import { drain, pathThrough } from "./brokers/relais.js";
 import type { Path } from "./contender.js";
 import { fill, report } from "./figures.js";
 import type { Measurement } from "./flow.js";
@@ -32,18 +32,6 @@ const loads = [
   [128, 1000],
   [65_536, 64],
 ] as const;
-
-function pathThrough(producer: Connection, receiver: Connection, address: string): Path {
-  let consumer: Consumer | undefined;
-  return {
-    send: (body) => producer.send(address, body),
-    async consume(onBody) {
-      consumer = await receiver.consume(address);
-      void drain(consumer, onBody);
-    },
-    close: async () => consumer?.close(),
-  };
-}
 
 async function links(rig: Rig): Promise<void> {
   const { here, there, pidsOf } = rig;

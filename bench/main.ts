@@ -59,6 +59,7 @@ async function measure(names: readonly string[], times: number): Promise<void> {
 }
 
 function judge(name: string, { target }: Scenario): string {
+  if (target === undefined) return "has no target";
   const own = results.get(`relais ${name}`);
   const peers = "times" in target ? (target.peers ?? ["rabbitmq", "jetstream"]) : [];
   const best = Math.max(...peers.map((peer) => results.get(`${peer} ${name}`) ?? Number.NaN));

@@ -2,6 +2,8 @@ import { randomBytes } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { eventually } from "../scripts/launch.js";
 import { amqpPath } from "./clients/amqp.js";
+import { restPath, soapPath } from "./clients/http.js";
+import { rheaPath } from "./clients/rhea.js";
 import { stompPath } from "./clients/stomp.js";
 import {
   type Contender,
@@ -41,7 +43,7 @@ export interface Scenario {
   /** It leaves the cluster a node short. */
   readonly destructive?: boolean;
   /** Relais's figure must be at least `times` that of the better of `peers`, or at most `atMost`. */
-  readonly target: { times: number; peers?: readonly string[] } | { atMost: number };
+  readonly target: { times: number; peers?: readonly string[] } | { atMost: number } | undefined;
   run(contender: Contender, name: string, seconds: number): Promise<Measurement>;
 }
 
@@ -105,8 +107,11 @@ export const scenarios: Record<string, Scenario> = {
   ),
   requests: flow(1024, 100, { times: 2 }, { open: (contender, name) => contender.openRequests(name), yield: 1 }),
   amqp: flow(1024, 1000, twiceRabbit, over("amqp", amqpPath)),
+  rhea: flow(1024, 1000, undefined, over("amqp", rheaPath)),
   stomp: flow(1024, 1000, twiceRabbit, over("stomp", stompPath)),
   websocket: flow(1024, 1000, twiceRabbit, over("websocket", stompPath)),
+  rest: flow(1024, 64, undefined, over("rest", restPath)),
+  soap: flow(1024, 64, undefined, over("soap", soapPath)),
   crash: outage("SIGKILL", 250),
   freeze: outage("SIGSTOP", 3000),
 };

@@ -1,5 +1,6 @@
 import { type Connection, type Consumer, connect } from "../../client/index.js";
 import { launchRelais } from "../../scripts/launch.js";
+import type { Path } from "../contender.js";
 import { type StartContender, transactionSize } from "../contender.js";
 
 export async function drain(consumer: Consumer, onBody: (body: Uint8Array) => void, replying = false): Promise<void> {
@@ -8,6 +9,18 @@ export async function drain(consumer: Consumer, onBody: (body: Uint8Array) => vo
     if (replying) void message.reply(message.body);
     void message.ack();
   }
+}
+
+export function pathThrough(producer: Connection, receiver: Connection, address: string): Path {
+  let consumer: Consumer | undefined;
+  return {
+    send: (body) => producer.send(address, body),
+    async consume(onBody) {
+      consumer = await receiver.consume(address);
+      void drain(consumer, onBody);
+    },
+    close: async () => consumer?.close(),
+  };
 }
 
 /** `relais cluster` and the public client, both with their default settings. */
