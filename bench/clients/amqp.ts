@@ -12,7 +12,7 @@ import { MiB } from "../../lib/message/limits.js";
 import type { Path, Reach } from "../contender.js";
 
 const creditMax = 2000;
-const windows = { incomingWindow: 2 ** 31, nextOutgoingId: 0, outgoingWindow: 2 ** 31 };
+const windows = { incomingWindow: 2 ** 30, nextOutgoingId: 0, outgoingWindow: 2 ** 30 };
 
 /** One connection with one link. rhea alone takes more processor time for a message than Relais does. */
 class Client {
@@ -66,7 +66,7 @@ class Client {
   }
 
   close(): Promise<unknown> {
-    this.onFrame = ({ type }) => type === "close" && this.socket.end();
+    this.onFrame = ({ type }) => type === "close" && this.socket.destroy();
     this.send({ type: "close" });
     return once(this.socket, "close");
   }
