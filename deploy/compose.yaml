@@ -49,6 +49,13 @@ services:
   connection-manager-1:
     <<: *manager
     ports: ["127.0.0.1:7601:7600", "127.0.0.1:7681:7680", "127.0.0.1:5673:5672", "127.0.0.1:61614:61613"]
+  connector:
+    <<: *relais
+    # Give it what { env } and { file } name, under environment and secrets.
+    command: connector --etcd=etcd:2379
+    deploy: { replicas: 2 }
+    # Above a connector's stopTimeout.
+    stop_grace_period: 45s
 
 secrets:
   admin: { environment: RELAIS_PASSWORD }

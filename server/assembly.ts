@@ -116,6 +116,9 @@ export class Assembly {
       new Worker({ host, view, converse, needsLogin: () => gatekeeper.needsLogin }, gateway.name),
     );
     gateway.reportConnectors = () => worker.report();
+    this.measured.push(async (metrics) =>
+      (await import("../services/connector/metrics.js")).addWorkerMetrics(metrics, worker),
+    );
     return worker;
   }
 

@@ -218,3 +218,68 @@ tests:
             exp_annotations:
               summary: "Logins keep failing."
               runbook: docs/runbook.md#relaisloginfailures
+  - interval: 1m
+    input_series:
+      - {
+          series: 'relais_connector_state{job="relais-ill", instance="a", connector="c", state="failing"}',
+          values: 1x26 0 1x30,
+        }
+      - {
+          series: 'relais_connector_state{job="relais-well", instance="a", connector="c", state="failing"}',
+          values: 0x26 1 0x30,
+        }
+      - {
+          series: 'relais_connector_state{job="relais-well", instance="a", connector="c", state="running"}',
+          values: 1x26 0 1x30,
+        }
+    alert_rule_test:
+      - alertname: RelaisConnectorFailing
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { job: "relais-ill", severity: "warning", connector: "c" }
+            exp_annotations:
+              summary: "The connector c keeps failing."
+              runbook: docs/runbook.md#relaisconnectorfailing
+  - interval: 1m
+    input_series:
+      - { series: 'relais_connector_owned{job="relais-ill", instance="a", connector="c"}', values: 0x60 }
+      - { series: 'relais_connector_owned{job="relais-well", instance="a", connector="c"}', values: 0x60 }
+      - { series: 'relais_connector_owned{job="relais-well", instance="b", connector="c"}', values: 1x60 }
+    alert_rule_test:
+      - alertname: RelaisConnectorUnowned
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { job: "relais-ill", severity: "critical", connector: "c" }
+            exp_annotations:
+              summary: "No process runs the connector c."
+              runbook: docs/runbook.md#relaisconnectorunowned
+  - interval: 1m
+    input_series:
+      - {
+          series: 'relais_connector_messages_total{job="relais-ill", instance="a", connector="c", outcome="fault"}',
+          values: 0x25 1x30,
+        }
+      - {
+          series: 'relais_connector_messages_total{job="relais-ill", instance="a", connector="new", outcome="error"}',
+          values: _x25 2x30,
+        }
+      - {
+          series: 'relais_connector_messages_total{job="relais-well", instance="a", connector="c", outcome="fault"}',
+          values: 3x60,
+        }
+      - {
+          series: 'relais_connector_messages_total{job="relais-well", instance="a", connector="c", outcome="delivered"}',
+          values: 0+9x60,
+        }
+    alert_rule_test:
+      - alertname: RelaisMessagesPutAside
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { job: "relais-ill", severity: "warning", connector: "c", outcome: "fault" }
+            exp_annotations:
+              summary: "c has put messages in its fault queue."
+              runbook: docs/runbook.md#relaismessagesputaside
+          - exp_labels: { job: "relais-ill", severity: "warning", connector: "new", outcome: "error" }
+            exp_annotations:
+              summary: "new has put messages in its error queue."
+              runbook: docs/runbook.md#relaismessagesputaside

@@ -112,3 +112,29 @@ groups:
         annotations:
           summary: "Logins keep failing."
           runbook: docs/runbook.md#relaisloginfailures
+      - alert: RelaisConnectorFailing
+        # One that connects and then fails is running for a moment at each try.
+        expr: max by (job, connector) (avg_over_time(relais_connector_state{job=~".*relais.*", state="failing"}[3m])) > 0.5
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The connector {{ $labels.connector }} keeps failing."
+          runbook: docs/runbook.md#relaisconnectorfailing
+      - alert: RelaisConnectorUnowned
+        expr: max by (job, connector) (relais_connector_owned{job=~".*relais.*"}) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "No process runs the connector {{ $labels.connector }}."
+          runbook: docs/runbook.md#relaisconnectorunowned
+      - alert: RelaisMessagesPutAside
+        # A new owner's series may start above 0, which is no increase.
+        expr: >-
+          sum by (job, connector, outcome) (
+          (relais_connector_messages_total{job=~".*relais.*", outcome=~"fault|error|timeout|expired"}
+          unless last_over_time(relais_connector_messages_total{job=~".*relais.*"}[1h] offset 10m))
+          or increase(relais_connector_messages_total{job=~".*relais.*", outcome=~"fault|error|timeout|expired"}[10m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.connector }} has put messages in its {{ $labels.outcome }} queue."
+          runbook: docs/runbook.md#relaismessagesputaside

@@ -5,7 +5,7 @@ imagePullPolicy: IfNotPresent
 imagePullSecrets: []
 
 # The broker's configuration, as for `relais apply`. It is applied after each install, upgrade and rollback, which
-# removes the users that it does not name. A destination is never removed.
+# removes the users, routes and connectors that it does not name. A destination is never removed.
 autoCreate: true
 queues: {}
 topics: {}
@@ -15,6 +15,9 @@ limits: {}
 # Of web pages that may use the HTTP port, such as https://ops.example.com.
 allowedOrigins: []
 directory: {}
+routes: {}
+# Their secrets come from connector.secrets and connector.env.
+connectors: {}
 # Secrets that hold users' passwords. Each key is a variable for `password: { env: KEY }`, and a file for
 # `password: { file: /etc/relais/passwords/SECRET/KEY }`.
 passwordSecrets: []
@@ -39,7 +42,7 @@ tls:
   existingPeerSecret: ""
 
 # "preferred", or "required", which leaves a pod pending rather than put it beside another of its kind.
-# Connection managers hold nothing, so for them it is always preferred.
+# Connection managers and connector pods hold nothing, so for them it is always preferred.
 spreading:
   nodes: preferred
   zones: preferred
@@ -74,6 +77,24 @@ connectionManager:
     stompPort: 61613
     annotations: {}
   # As in a container, such as { name: OTEL_EXPORTER_OTLP_ENDPOINT, value: "http://collector:4318" }.
+  env: []
+  extraArgs: []
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+  priorityClassName: ""
+
+connector:
+  # They share the routes and connectors. With 0, none runs.
+  replicas: 2
+  resources:
+    requests: { cpu: 20m, memory: 96Mi }
+    limits: { memory: 1Gi }
+  # Keep it above the longest stopTimeout, which is 20s by default, so that calls in progress can end.
+  terminationGracePeriodSeconds: 45
+  # Names of Secrets. Each key is a file for { file: /etc/relais/secrets/SECRET/KEY }.
+  secrets: []
+  # As in a container. For { env: TOKEN }: { name: TOKEN, valueFrom: { secretKeyRef: { name: billing, key: token } } }.
   env: []
   extraArgs: []
   podAnnotations: {}

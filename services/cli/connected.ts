@@ -1,4 +1,4 @@
-import { type Command, Option } from "commander";
+import { type Command, type CommandOptions, Option } from "commander";
 import type { Connection } from "../../client/index.js";
 import { timerMsMax } from "../../lib/errors/settings.js";
 import { duration, list } from "./arguments.js";
@@ -14,10 +14,10 @@ export interface ClientFlags extends LoginFlags {
 }
 
 /** A command that talks to a broker. */
-export function clientCommand(parent: Command, name: string, description: string): Command {
+export function clientCommand(parent: Command, name: string, description: string, options?: CommandOptions): Command {
   const servers = new Option("-s, --servers <list>", "connection managers, as host:port,host:port");
   const command = parent
-    .command(name)
+    .command(name, options)
     .description(description)
     .addOption(servers.env("RELAIS_SERVERS").argParser(list).default(["127.0.0.1:7600"], "127.0.0.1:7600"))
     .option("--wait <duration>", "how long to wait for a shard that is away (default: 30s)", duration(timerMsMax))

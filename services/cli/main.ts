@@ -4,6 +4,7 @@ import { packageVersion } from "../../lib/config/package-root.js";
 import { RelaisError } from "../../lib/errors/relais-error.js";
 import { addAdminCommands } from "./admin-commands.js";
 import { addChartCommands } from "./chart-commands.js";
+import { addConnectorCommands } from "./connector-commands.js";
 import { addJndiCommand } from "./jndi.js";
 import { addMessageCommands } from "./message-commands.js";
 import { addOperationCommands } from "./operation-commands.js";
@@ -19,6 +20,7 @@ addMessageCommands(program);
 addAdminCommands(program);
 addJndiCommand(program);
 addOperationCommands(program);
+addConnectorCommands(program);
 addRecoveryCommands(program);
 addChartCommands(program);
 

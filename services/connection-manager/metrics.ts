@@ -1,3 +1,4 @@
+import { configRow } from "../../lib/coordination/cluster-view.js";
 import type { Metrics } from "../../lib/telemetry/metrics.js";
 import type { Gateway } from "./gateway.js";
 
@@ -12,6 +13,7 @@ export function addGatewayMetrics(metrics: Metrics, gateway: Gateway): void {
     "shard",
   );
   const pods = metrics.gauge("pods", "Shard pods that hold replicas or a lease.", "state");
+  const owned = metrics.gauge("connector_owned", "1 while a process with a lease owns the connector.", "connector");
   const confirms = metrics.histogram(
     "confirm_duration",
     "From passing a batch of sends to its shard until the answer.",
@@ -30,5 +32,8 @@ export function addGatewayMetrics(metrics: Metrics, gateway: Gateway): void {
     );
     pods.set({ state: "alive" }, view.tables.alive.size);
     pods.set({ state: "absent" }, absent.length);
+    const { config, owners, workers } = view.tables;
+    for (const connector of Object.keys(config.get(configRow)?.connectors ?? {}))
+      owned.set({ connector }, Number(workers.has(owners.get(connector)?.worker ?? "")));
   });
 }

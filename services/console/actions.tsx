@@ -124,3 +124,19 @@ export function disconnectAction(id: string): Action {
     run: async () => ((await call("disconnect", { id })).count > 0 ? "Disconnected." : "It had gone already."),
   };
 }
+
+export function switchAction(name: string, what: "accepting" | "sending", isOn: boolean): Action {
+  const [verb, done] = isOn ? ["Start", "starts"] : ["Stop", "stops"];
+  const effects = {
+    accepting: isOn ? "Its queue takes sends again." : "Its queue refuses sends. What is in there still goes out.",
+    sending: isOn
+      ? "It carries messages again, starting with those that have waited."
+      : "It finishes its calls in progress, and then carries nothing. Its source goes on filling.",
+  };
+  return {
+    title: `${verb} ${what} for ${name}?`,
+    verb,
+    content: <p>{effects[what]}</p>,
+    run: () => call("switchConnector", { name, [what]: isOn }).then(() => `${name} ${done} ${what}.`),
+  };
+}

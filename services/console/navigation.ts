@@ -1,6 +1,11 @@
 import { useEffect, useLayoutEffect, useState } from "preact/hooks";
 
-export const sections = { "": "Overview", destinations: "Destinations", connections: "Connections" };
+export const sections = {
+  "": "Overview",
+  destinations: "Destinations",
+  connections: "Connections",
+  connectors: "Connectors",
+};
 
 export interface Place {
   readonly section: string;
@@ -29,7 +34,7 @@ function onKey(event: KeyboardEvent): void {
   event.preventDefault();
 }
 
-/** Follows the address bar, and the keys 1, 2, 3 and /. */
+/** Follows the address bar, and the keys 1 to 4 and /. */
 export function usePlace(): Place {
   const [place, setPlace] = useState(currentPlace);
   useLayoutEffect(() => {

@@ -45,10 +45,10 @@ export function pathOf(address: string): string {
   return `#/destinations/${encodeURIComponent(address)}`;
 }
 
-export function AddressLink({ address }: { address: string }): View {
+export function AddressLink({ address, leadsTo = address }: { address: string; leadsTo?: string }): View {
   const start = address.indexOf(":") + 1;
   return (
-    <a class="address" href={pathOf(address)}>
+    <a class="address" href={pathOf(leadsTo)}>
       <span>{address.slice(0, start)}</span>
       {address.slice(start)}
     </a>

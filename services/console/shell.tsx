@@ -3,6 +3,7 @@ import type { Identity } from "../connection-manager/http/api-types.js";
 import { login } from "./api.js";
 import { type Cluster, loadCluster } from "./cluster-events.js";
 import { Connections } from "./connections.js";
+import { Connectors } from "./connectors.js";
 import { Destination } from "./destination.js";
 import { Destinations } from "./destinations.js";
 import { type Action, ActionDialog, Actions } from "./dialog.js";
@@ -44,17 +45,19 @@ export function Shell({ identity: { user, isAdministrator, version } }: { identi
           <Brand />
         </span>
         <nav>
-          {Object.entries(sections).map(([path, name], index) => (
-            <a
-              key={path}
-              href={`#/${path}`}
-              aria-current={path === section ? "page" : undefined}
-              aria-keyshortcuts={`${index + 1}`}
-              title={`Key: ${index + 1}`}
-            >
-              {name}
-            </a>
-          ))}
+          {Object.entries(sections)
+            .filter(([path]) => isAdministrator || path !== "connectors")
+            .map(([path, name], index) => (
+              <a
+                key={path}
+                href={`#/${path}`}
+                aria-current={path === section ? "page" : undefined}
+                aria-keyshortcuts={`${index + 1}`}
+                title={`Key: ${index + 1}`}
+              >
+                {name}
+              </a>
+            ))}
         </nav>
         {missing.length > 0 && <Badge tone="warn">Figures lack shard {missing.join(", ")}</Badge>}
         <Badge tone={error ? "bad" : "good"}>
@@ -75,6 +78,7 @@ export function Shell({ identity: { user, isAdministrator, version } }: { identi
         <Problem text={error && `${error.message} These figures are not current. Trying again…`} />
         {section === "" && <Overview traffic={traffic} cluster={cluster} />}
         {section === "connections" && <Connections isAdministrator={isAdministrator} />}
+        {section === "connectors" && <Connectors />}
         {section === "destinations" &&
           (address ? (
             <Destination key={address} address={address} traffic={traffic} isAdministrator={isAdministrator} />

@@ -87,14 +87,16 @@ test("network policies open each port only to those who need it", async () => {
     sources("shard", "peer"),
     ...["grpc", "amqp", "stomp"].map((port) => sources("connection-manager", port)),
     sources("shard", "http"),
+    sources("connector", "http"),
   ]).toEqual([
-    ["connection-manager", "shard"],
+    ["connection-manager", "connector", "shard"],
     ["etcd"],
     ["shard"],
-    ["connection-manager", "shard"],
+    ["connection-manager", "connector", "shard"],
     ["shop", "job"],
     ["shop", "job"],
     ["shop", "job"],
+    ["monitoring"],
     ["monitoring"],
   ]);
 });
@@ -124,6 +126,58 @@ test("with an external etcd and NATS, and existing Secrets, none of those is mad
   ).toEqual(["a", "c", "e", "p", "t"]);
 });
 
+test("connector pods get the Secrets that are named for them and no login, and the broker takes their configuration", async () => {
+  const token = { name: "TOKEN", valueFrom: { secretKeyRef: { name: "billing", key: "token" } } };
+  const tls = { ca: { file: "/etc/relais/secrets/billing.tls/ca.crt" } };
+  const configured = {
+    routes: { onward: { from: "topic:sales.>", to: ["queue:review"] } },
+    connectors: {
+      billing: {
+        type: "http",
+        from: "queue:invoices",
+        url: "https://billing/",
+        headers: { authorization: { env: "TOKEN" } },
+        tls,
+      },
+    },
+  };
+  const { find, podOf } = await render(
+    ...production,
+    ...Object.entries({ ...configured, "connector.secrets": ["billing.tls", "ftp"], "connector.env": [token] }).map(
+      ([name, value]) => `--set-json=${name}=${JSON.stringify(value)}`,
+    ),
+  );
+  const {
+    containers: [container],
+    volumes,
+    affinity,
+    terminationGracePeriodSeconds,
+  } = podOf("connector");
+  const mounts = container.volumeMounts.map(({ name, mountPath }) => [
+    mountPath,
+    volumes.find((volume) => volume.name === name).secret.secretName,
+  ]);
+  expect(Object.fromEntries(mounts)).toEqual({
+    "/etc/relais/peer": "relais-peer-tls",
+    "/etc/relais/secrets/billing.tls": "billing.tls",
+    "/etc/relais/secrets/ftp": "ftp",
+  });
+  expect(container.env).toContainEqual(token);
+  expect(container.args).toEqual(
+    expect.arrayContaining(["--peer-tls=/etc/relais/peer", "--etcd-tls=/etc/relais/peer"]),
+  );
+  expect(container.ports).toEqual([{ name: container.readinessProbe.httpGet.port, containerPort: 7670 }]);
+  expect(container.securityContext).toEqual(podOf("shard").containers[0].securityContext);
+  expect(affinity).toBeUndefined();
+  expect(terminationGracePeriodSeconds).toBeGreaterThan(20);
+  expect(find("Deployment", "connector").spec.replicas).toBe(2);
+  expect(find("PodDisruptionBudget", "connector").spec.maxUnavailable).toBe(1);
+  expect((await render()).podOf("connector").automountServiceAccountToken).toBe(false);
+  const text = Buffer.from(find("Secret", "config").data["config.json"], "base64").toString();
+  expect(JSON.parse(text)).toMatchObject(configured);
+  expect(() => parseConfig(text)).not.toThrow();
+});
+
 test("dashboards are shipped, and with the Prometheus Operator a monitor and this release's alerts", async () => {
   expect((await render()).find("PodMonitor", "monitoring")).toBeUndefined();
   const { find, podOf } = await render(
@@ -134,12 +188,14 @@ test("dashboards are shipped, and with the Prometheus Operator a monitor and thi
   const { data, metadata } = find("ConfigMap", "monitoring");
   expect(metadata.labels.grafana_dashboard).toBe("1");
   expect(Object.values(data).map((text: string) => JSON.parse(text).uid)).toEqual([
+    "relais-connectors",
     "relais-destinations",
     "relais-overview",
     "relais-replication",
   ]);
   const monitor = find("PodMonitor", "monitoring");
   expect(monitor.metadata.labels.release).toBe("p");
+  expect(monitor.spec.selector.matchExpressions[0].values).toEqual(["connection-manager", "connector", "shard"]);
   expect(monitor.spec.podMetricsEndpoints).toMatchObject([
     { port: podOf("shard").containers[0].ports[1].name, scheme: "http" },
     {
@@ -157,6 +213,7 @@ test("dashboards are shipped, and with the Prometheus Operator a monitor and thi
 test.each([
   ["image=", /--set image=/],
   ["shard.replicas=2", /replicas/],
+  ["connector.secrets={../peer}", /secrets/],
   ["shards.replicas=4", /shards/],
   ["shard.resources.limits.memory=2G", /memory/],
   ["etcd.external.endpoints={e:2379}", /tlsSecret/],

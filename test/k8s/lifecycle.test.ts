@@ -10,9 +10,10 @@ import { afterAll, beforeAll, beforeEach, expect, onTestFailed, test } from "vit
 import type { Connection } from "../../client/index.js";
 import { parseEndpoint } from "../../lib/config/endpoint.js";
 import { eventually, whenWhole } from "../../scripts/launch.js";
-import { sendAll } from "../conformance/kit.js";
+import { browsed, sendAll } from "../conformance/kit.js";
 import { numbers } from "../support/broker.js";
 import { primaryOf } from "../support/cluster.js";
+import { whenEmpty, whenIn } from "../support/connectors.js";
 import { allOf } from "../support/pipeline.js";
 import { connectStomp } from "../support/stomp.js";
 import { numberedSender, Tally } from "../support/tally.js";
@@ -23,6 +24,7 @@ const password = randomBytes(12).toString("hex");
 const rights = { send: ["queue:*"], consume: ["queue:*"] };
 const values = {
   queues: { plain: {}, spread: { members: 3 }, kept: { members: 3, producerThreshold: 10 } },
+  routes: { onward: { from: "queue:inbound", to: ["queue:routed"] } },
   issuers: { cluster: { kubernetes: true } },
   users: {
     shop: { password: { env: "SHOP" }, rights },
@@ -31,9 +33,16 @@ const values = {
   passwordSecrets: ["passwords"],
 };
 const changed = { podAnnotations: { round: "2" } };
-const upgraded = { ...values, queues: { ...values.queues, added: {} }, shard: changed, connectionManager: changed };
+const upgraded = {
+  ...values,
+  queues: { ...values.queues, added: {} },
+  shard: changed,
+  connectionManager: changed,
+  connector: changed,
+};
 
 let admin: Connection;
+let routedCount = 0;
 let load: Awaited<ReturnType<typeof startLoad>>;
 
 async function startLoad() {
@@ -88,6 +97,25 @@ async function startLoad() {
 
 const uidsOf = async (component: string) => (await release.pods(component)).map(({ metadata }) => metadata.uid);
 
+/** Sends to the route throughout the action. All that it was ever sent must then have arrived, once and in order. */
+async function routeThrough(action?: () => Promise<unknown>) {
+  let isOver = false;
+  const sendSome = () =>
+    sendAll(
+      admin,
+      "inbound",
+      numbers(10).map(() => routedCount++),
+    );
+  const sending = (async () => {
+    for (; !isOver; await sleep(50)) await sendSome();
+  })();
+  await Promise.all([sending, Promise.resolve(action?.()).finally(() => (isOver = true))]);
+  await sendSome();
+  await eventually(async () => (await admin.show("routed")).ready >= routedCount, 120_000, 200);
+  await whenEmpty(admin, "inbound");
+  expect(await browsed(admin, "routed")).toEqual(numbers(routedCount));
+}
+
 beforeAll(() => release.create());
 beforeEach(() => onTestFailed(() => release.describeFailure()));
 afterAll(async () => {
@@ -137,6 +165,18 @@ test.each([[], ["--grace-period=0", "--force"]])("the primary's pod is deleted %
   );
 });
 
+test.each([[], ["--grace-period=0", "--force"]])(
+  "a route moves each message once while its owner's pod is deleted %s",
+  async (...flags) => {
+    await routeThrough(async () => {
+      const { owner } = await whenIn(admin, "onward", "running");
+      await release.kubectl("delete", "pod", owner, ...flags);
+      await eventually(async () => (await whenIn(admin, "onward", "running")).owner !== owner, 120_000, 200);
+      await release.whenReady();
+    });
+  },
+);
+
 test("a pod of etcd and one of NATS are deleted", async () => {
   await load.through("deleting etcd and NATS pods", () =>
     release.kubectl("delete", "pod", "relais-etcd-0", "relais-nats-0"),
@@ -153,7 +193,7 @@ test("an upgrade and its rollback replace the broker's pods and follow the value
     await release.kubectl("create", "token", "default", "--audience", "relais"),
   ];
   for (const [name, step] of Object.entries(steps)) {
-    const before = [...(await uidsOf("shard")), ...(await uidsOf("connection-manager"))];
+    const before = (await Promise.all(["shard", "connection-manager", "connector"].map(uidsOf))).flat();
     const pauseMs = await load.through(name, step);
     // It is a measure of speed, so it counts only where someone asks for that.
     expect(pauseMs).toBeLessThan(Number(process.env.RELAIS_K8S_PAUSE_MS_MAX ?? Infinity));
@@ -202,6 +242,7 @@ test("renewed certificates are picked up by every pod without a restart", async 
     await release.deploy("upgrade", { ...values, tls: { extraHosts: ["broker.example.com"] } });
     await logged("shard", "relais", "renewed files are in use");
     await logged("connection-manager", "relais", '"/etc/relais/tls/tls.crt"');
+    await logged("connector", "relais", "renewed files are in use");
     await logged("nats", "nats", "Reloaded server configuration");
   });
   await (
@@ -258,4 +299,5 @@ test("and after an uninstall and a reinstall, between which applying the rendere
   expect(await release.secret("relais-admin", "password")).toBe(adminPassword);
   admin = await eventually(() => release.connect());
   expect(await allOf(admin, "kept")).toEqual(numbers(300));
+  await routeThrough();
 });

@@ -44,7 +44,10 @@ test("each alert has a test that passes, and an entry in the runbook", async () 
 
 test("with a loaded cluster every panel has data, each message counts once, and a failover shows", async () => {
   const cluster = await startCluster();
-  const targets = cluster.processes.filter(({ role }) => /shard|manager/.test(role)).map(({ http }) => http);
+  const app = await connectTo(cluster);
+  await app.admin.apply({ routes: { onward: { from: "queue:inbound", to: ["queue:routed"] } } });
+  await eventually(async () => (await cluster.refresh()).named("connector-1") !== undefined);
+  const targets = cluster.processes.filter(({ role }) => /shard|manager|connector/.test(role)).map(({ http }) => http);
   const [directory, address] = [scratch(), await freeAddress()];
   const job = { job_name: "relais", scrape_interval: "500ms", static_configs: [{ targets }] };
   writeFileSync(join(directory, "config.json"), JSON.stringify({ scrape_configs: [job] }));
@@ -64,10 +67,13 @@ test("with a loaded cluster every panel has data, each message counts once, and 
   const becomes = (expression: string, value: number) =>
     eventually(async () => expect([expression, await query(expression)]).toEqual([expression, [value]]), 60_000, 200);
 
-  const app = await connectTo(cluster);
-  await app.admin.apply({
-    queues: { spread: { members: 3, producerThreshold: 10 }, poison: { redelivery: { attempts: 2 } } },
-  });
+  await app.admin.apply(
+    {
+      queues: { spread: { members: 3, producerThreshold: 10 }, poison: { redelivery: { attempts: 2 } } },
+    },
+    { merge: true },
+  );
+  await sendAll(app, "inbound", numbers(7));
   await sendAll(app, "spread", numbers(300));
   await sendAll(app, "poison", numbers(5));
   await app.consume("poison", { onMessage: () => Promise.reject(new Error("no")), onError() {} });
@@ -84,6 +90,9 @@ test("with a loaded cluster every panel has data, each message counts once, and 
   await becomes('sum(relais_messages{address="queue:poison.dlq"})', 5);
   await becomes('max(relais_oldest_message_age_seconds{address="queue:spread"}) > bool 1', 1);
   await becomes("sum(relais_shard_in_sync_replicas)", 9);
+  await becomes('max(max_over_time(relais_connector_messages_total{outcome="delivered"}[1m])) > bool 0', 1);
+  await becomes('sum(relais_connector_state{connector="onward", state="running"})', 1);
+  await becomes("min(relais_connector_owned)", 1);
 
   const panels = readdirSync(`${folder}/dashboards`).flatMap(
     (name) => JSON.parse(readFileSync(`${folder}/dashboards/${name}`, "utf8")).panels,
@@ -102,6 +111,10 @@ test("with a loaded cluster every panel has data, each message counts once, and 
       status: 0,
       stderr: "",
     });
+
+  for (const name of ["connector-0", "connector-1"]) await cluster.end(name);
+  await becomes("max(relais_connector_owned)", 0);
+  expect((await app.admin.explain("inbound")).findings).toMatchObject([{ cause: "connector-unowned" }]);
 
   const [takeovers] = await query("sum(relais_takeovers_total)");
   await cluster.end(await primaryOf(app, "poison"));

@@ -4,6 +4,8 @@ connectionManager:
   resources:
     requests: { cpu: 20m, memory: 128Mi }
     limits: { memory: 512Mi }
+connector:
+  replicas: 1
 shard:
   resources:
     requests: { cpu: 50m, memory: 192Mi }

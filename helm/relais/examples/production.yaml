@@ -9,6 +9,10 @@ connectionManager:
     requests: { cpu: "1", memory: 1Gi }
     limits: { memory: 1Gi }
   autoscaling: { enabled: true, minReplicas: 3, maxReplicas: 12, targetCpuPercent: 60 }
+connector:
+  resources:
+    requests: { cpu: 250m, memory: 512Mi }
+    limits: { memory: 512Mi }
 shard:
   resources:
     requests: { cpu: "2", memory: 4Gi }

@@ -63,5 +63,5 @@ labels: {{- include "relais.labels" . | nindent 2 }}
 {{- end }}
 
 {{- define "relais.config" -}}
-{{ pick .Values "autoCreate" "queues" "topics" "users" "issuers" "limits" "allowedOrigins" "directory" | toJson }}
+{{ pick .Values "autoCreate" "queues" "topics" "users" "issuers" "limits" "allowedOrigins" "directory" "routes" "connectors" | toJson }}
 {{- end }}

@@ -22,7 +22,7 @@ securityContext:
 {{- define "relais.podTemplate" -}}
 {{- $root := first . }}{{ $component := index . 1 }}{{ $values := last . }}
 {{- $selector := include "relais.selector" (list $root $component) | fromYaml }}
-{{- $holdsCopies := ne $component "connection-manager" }}
+{{- $holdsCopies := not (has $component (list "connection-manager" "connector")) }}
 {{- $spreading := $root.Values.spreading -}}
 metadata:
   labels: {{- toYaml $selector | nindent 4 }}
@@ -36,7 +36,7 @@ spec:
   {{ $key }}: {{ toJson . }}
   {{- end }}
   {{- end }}
-  {{- /* A connection manager's rollout needs room for one more, which a strict rule could deny it. */}}
+  {{- /* A Deployment's rollout needs room for one more, which a strict rule could deny it. */}}
   {{- if and $holdsCopies (eq $spreading.nodes "required") }}
   affinity:
     podAntiAffinity:
@@ -59,7 +59,7 @@ spec:
     {{- end }}
 {{- end }}
 
-{{/* What shard pods and connection managers share. It takes a list of the root, its probes' scheme and the component's values. */}}
+{{/* What the pods that run Relais share. It takes a list of the root, its probes' scheme and the component's values. */}}
 {{- define "relais.brokerContainer" -}}
 {{- $root := first . }}{{ $scheme := index . 1 }}{{ $memory := (last .).resources.limits.memory }}
 {{- $limitMiB := mulf (regexFind "^[0-9.]+" $memory) (ternary 1024 1 (hasSuffix "Gi" $memory)) -}}

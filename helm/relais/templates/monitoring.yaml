@@ -10,7 +10,7 @@ metadata: {{- toYaml $labelled | nindent 2 }}
 spec:
   selector:
     matchLabels: {{- include "relais.releaseLabels" . | nindent 6 }}
-    matchExpressions: [{ key: app.kubernetes.io/component, operator: In, values: [connection-manager, shard] }]
+    matchExpressions: [{ key: app.kubernetes.io/component, operator: In, values: [connection-manager, connector, shard] }]
   podMetricsEndpoints:
     {{- range list "http" "https" }}
     - port: {{ . }}

@@ -1,14 +1,14 @@
 {{- if .Values.networkPolicy.enabled }}
 {{- $root := . }}{{ $peers := dict }}
-{{- range list "connection-manager" "shard" "etcd" "nats" "job" }}
+{{- range list "connection-manager" "connector" "shard" "etcd" "nats" "job" }}
 {{- $_ := set $peers . (dict "podSelector" (dict "matchLabels" (include "relais.selector" (list $root .) | fromYaml))) }}
 {{- end }}
-{{- $brokers := list (get $peers "connection-manager") $peers.shard }}
+{{- $brokers := list (get $peers "connection-manager") $peers.connector $peers.shard }}
 {{- $clients := ternary (append .Values.networkPolicy.clients $peers.job) list (not (empty .Values.networkPolicy.clients)) }}
 {{- $monitors := .Values.networkPolicy.monitors }}
 {{- $both := ternary list (concat $monitors .Values.networkPolicy.clients) (empty $monitors) }}
 {{- /* For each component, who may reach each port. An empty list is everyone. */}}
-{{- $rules := dict "connection-manager" (dict "grpc" $clients "amqp" $clients "stomp" $clients "https" $both) "shard" (dict "peer" $brokers "http" $monitors) }}
+{{- $rules := dict "connection-manager" (dict "grpc" $clients "amqp" $clients "stomp" $clients "https" $both) "connector" (dict "http" $monitors) "shard" (dict "peer" $brokers "http" $monitors) }}
 {{- if not .Values.etcd.external.endpoints }}
 {{- $_ := set $rules "etcd" (dict "client" $brokers "peer" (list $peers.etcd) "http" $monitors) }}
 {{- end }}

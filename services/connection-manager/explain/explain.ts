@@ -9,6 +9,7 @@ import { glanceMs } from "../admin/stats.js";
 import { withFreshRoute } from "../attach.js";
 import type { Asker, Route } from "../catalog.js";
 import type { Gateway } from "../gateway.js";
+import { connectorFindings } from "./connector-findings.js";
 import { causes, finding, managedAs } from "./finding.js";
 import { queueFindings } from "./queue-findings.js";
 import { linkFindings, replicaFindings, shardAway } from "./shard-findings.js";
@@ -69,7 +70,11 @@ async function explainRoute(gateway: Gateway, { layout, target }: Route, asker: 
     const { first, second } = pair;
     return [...replicaFindings(gateway, address, link, second), ...linkFindings(gateway, address, link, first, second)];
   });
-  for (const queue of watched) findings.push(...queueFindings(queue, nowMs));
+  const ofConnectors = await connectorFindings(gateway, new Set(watched.map((queue) => queue.address)), asker);
+  const isSuperseded = ({ cause, address }: Finding): boolean =>
+    (cause === "no-consumer" || cause === "flowing") && ofConnectors.some((each) => each.address === address);
+  findings.push(...ofConnectors);
+  for (const queue of watched) findings.push(...queueFindings(queue, nowMs).filter((each) => !isSuperseded(each)));
   if (after.some((each) => each?.sendingPaused)) {
     const advice = `Run: relais resume ${managedAs(address, watched[0]?.topic)} --sending`;
     findings.push(finding("paused", address, "Sending is paused, so sends are refused.", advice));

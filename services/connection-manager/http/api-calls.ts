@@ -15,6 +15,7 @@ import { type adminCalls, callAdmin } from "../admin/calls.js";
 import type { Asker } from "../catalog.js";
 import type { Gateway } from "../gateway.js";
 import { sendAllOrNone } from "../send-all-or-none.js";
+import { withAddresses } from "./api-connectors.js";
 import type { Responses, ShownMessage } from "./api-types.js";
 import { checkShape, text } from "./shapes.js";
 
@@ -51,6 +52,15 @@ export const apiCalls: { [Name in keyof Responses]: Call<Responses[Name]> } = {
   explain: admin("explain", { address: text }),
   listConnections: admin("listConnections", {}),
   disconnect: admin("disconnect", { id: text }, ({ id }) => ({ subject: { $case: "id", value: id } })),
+  listConnectors: call({}, async (gateway, request, asker) => {
+    const { connectors } = (await callAdmin("listConnectors", gateway, request, asker)) as Answer<"listConnectors">;
+    return { connectors: connectors.map((status) => withAddresses(gateway, status)) };
+  }),
+  switchConnector: admin("switchConnector", {
+    name: text,
+    accepting: z.boolean().optional(),
+    sending: z.boolean().optional(),
+  }),
   pause: admin("pause", { address: text, sending: z.boolean().optional(), delivery: z.boolean().optional() }),
   purge: admin("sift", walk, (fields) => ({ ...fields, action: { $case: "purge", value: {} } })),
   redrive: admin("sift", walk, (fields) => ({ ...fields, action: { $case: "redrive", value: {} } })),

@@ -28,6 +28,14 @@ export interface ShownMessage {
   };
 }
 
+export interface ShownConnector extends operations.ConnectorStatus {
+  /** The queue or subscription here that it takes from. */
+  readonly source?: string;
+  readonly targets: readonly string[];
+  /** Where it puts messages aside. */
+  readonly asideQueues: readonly string[];
+}
+
 export interface Responses {
   whoami: Identity;
   status: admin.StatusResponse;
@@ -37,6 +45,8 @@ export interface Responses {
   explain: operations.ExplainResponse;
   listConnections: operations.ListConnectionsResponse;
   disconnect: operations.DisconnectResponse;
+  listConnectors: { connectors: ShownConnector[] };
+  switchConnector: operations.SwitchConnectorResponse;
   browse: { messages: ShownMessage[]; next?: admin.Cursor };
   send: SendResponse;
   pause: admin.PauseResponse;

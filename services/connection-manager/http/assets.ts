@@ -58,7 +58,7 @@ async function listFiles(): Promise<Map<string, string>> {
   const { resolve } = createRequire(import.meta.url);
   const built = join(packageRoot, "dist");
   const own = (await readdir(join(built, folder))).filter((name) => /\.(js|css|svg)$/.test(name));
-  const paths = [...own.map((name) => `${folder}/${name}`), "lib/telemetry/rates.js"];
+  const paths = [...own.map((name) => `${folder}/${name}`), "lib/telemetry/rates.js", "lib/connectors/counts.js"];
   return new Map([
     ...paths.map((path) => [`/assets/${path}`, join(built, path)] as const),
     ...libraries.map((name) => [`/assets/${name}.js`, resolve(name)] as const),
