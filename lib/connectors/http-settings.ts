@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { parsePattern } from "../access/rights.js";
-import { duration, flag, lastingQueue, parsed, section, whole } from "../config/schema.js";
-import { connectorSchema, line, loginShape, paceShape, secret, urlWith, waitTime } from "./settings.js";
+import { duration, flag, lastingQueue, parsed, whole } from "../config/schema.js";
+import { connectorSchema, line, loginShape, paceShape, retrySettings, secret, urlWith, waitTime } from "./settings.js";
 
 const statuses = "it must be a list of HTTP statuses from 300 to 599";
 const reservedHeader =
@@ -30,15 +30,7 @@ export const httpSchema = connectorSchema(
     ...paceShape,
     timeout: waitTime,
     idempotent: flag,
-    retry: section({
-      retries: whole(0, 60_000),
-      interval: duration(),
-      factor: z
-        .number("it must be a number from 1 to 100")
-        .min(1, "it must be at least 1")
-        .max(100, "it must be at most 100"),
-      maxInterval: duration(),
-    }),
+    retry: retrySettings,
     ttl: duration(1),
     faultStatuses: z.array(whole(300, 599), statuses),
     replyTo: z.array(parsed("an address pattern", parsePattern), "it must be a list of address patterns"),

@@ -58,6 +58,16 @@ export const paceShape = {
   rate: z.number("it must be a number of messages a second").positive("it must be above 0"),
 };
 
+export const retrySettings = section({
+  retries: whole(0, 60_000),
+  interval: duration(),
+  factor: z
+    .number("it must be a number from 1 to 100")
+    .min(1, "it must be at least 1")
+    .max(100, "it must be at most 100"),
+  maxInterval: duration(),
+});
+
 export const commonShape = {
   type: z.string(),
   from: sourceAddress,

@@ -17,6 +17,9 @@ import { awaitPredecessor, sourceOf } from "./source.js";
 const prefetchMin = 256;
 const heldBytesMax = 64 * MiB;
 
+/** Where a message is in its queue. */
+export type Position = Pick<ReceivedMessage, "origin" | "sequence">;
+
 export interface Round {
   /** Calls begin in the order of the messages, and a group's wait for each other. */
   readonly concurrency: number;
@@ -30,7 +33,7 @@ export interface Round {
   /** Where a bridge takes the message. It is then given a trail, and is not taken back to where it has been. */
   placeFor?(address: string): string;
   /** Resolves once the message is safe there, with a reply if that is wanted. It throws a `Fault`, a `Setback` or any other error. */
-  deliver(message: QueuedMessage): Promise<Message | undefined> | Promise<void>;
+  deliver(message: QueuedMessage, position: Position): Promise<Message | undefined> | Promise<void>;
 }
 
 interface Item {
@@ -140,7 +143,7 @@ export class Courier implements Sink {
       const message = this.read(letter, place !== undefined);
       if (this.lifeLeftMs(message) <= 0) return await this.putAside(item, "expired", "Its time to live is over.");
       if (round.idempotent === false && !(await feed.begin(held))) return;
-      const reply = await round.deliver(message);
+      const reply = await round.deliver(message, held);
       if (!reply || message.replyTo === undefined) this.finish(held, "delivered");
       else if (await this.handover.reply(held, message.replyTo, reply)) job.count("delivered");
     } catch (error) {
