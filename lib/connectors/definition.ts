@@ -4,11 +4,16 @@ import { check, invalidConfig, isMapping, withoutNulls } from "../config/schema.
 import type { ConnectorRecord } from "../coordination/cluster-view.js";
 import { formatAddress, parseAddress, subscriptionAddress } from "../message/address.js";
 import { relaisSchema, routeSchema } from "./ferry-settings.js";
+import { ftpSchema } from "./ftp-settings.js";
 import { httpSchema } from "./http-settings.js";
+import { imapSchema, smtpSchema } from "./mail-settings.js";
 import type { CommonSettings } from "./settings.js";
 
 const schemas = {
   http: httpSchema,
+  smtp: smtpSchema,
+  imap: imapSchema,
+  ftp: ftpSchema,
   relais: relaisSchema,
 };
 
@@ -55,6 +60,7 @@ export function defineConnector(
     throw invalidConfig([...path, "accepting"], "only a connector that takes from a queue has it");
 
   const queueFor = (misfortune: Misfortune): string => {
+    if (misfortune !== "fault" && type !== "http") return queueFor("fault");
     const address = settings[`${misfortune}Queue`] ?? `${queue ?? `queue:${name}`}.${misfortune}`;
     if (address === from) throw invalidConfig([...path, `${misfortune}Queue`], "it must not be the source");
     return formatAddress(parseAddress(address));

@@ -5,5 +5,8 @@ import type { Run } from "./job.js";
 export const kinds: Record<ConnectorType, () => Promise<{ run: Run<never> }>> = {
   route: () => import("./ferry/route.js"),
   relais: () => import("./ferry/relais-bridge.js"),
+  smtp: () => import("./mail/smtp-connector.js"),
+  imap: () => import("./mail/imap-connector.js"),
+  ftp: () => import("./ftp/ftp-connector.js"),
   http: () => import("./http/http-connector.js"),
 };
