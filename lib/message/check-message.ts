@@ -1,7 +1,16 @@
 import { isUtf8 } from "node:buffer";
 import { checkJson } from "./check-json.js";
 import { checkSizes, invalidMessage, priorityDefault, valueDepthMax } from "./limits.js";
-import { bodySlot, type Field, messageField, messageSchema, namedValues, type Schema } from "./schema.js";
+import {
+  bodySlot,
+  type Field,
+  messageField,
+  messageSchema,
+  namedValues,
+  type Schema,
+  scalarSchema,
+  valueSchema,
+} from "./schema.js";
 import { WireCursor } from "./wire-cursor.js";
 
 /**
@@ -36,7 +45,7 @@ export class MessageChecker extends WireCursor {
       const tag = this.varint(end);
       const number = Math.floor(tag / 8);
       const field = schema[number];
-      if (field === undefined) throw invalidMessage(`${owner} has field ${number}, which is not allowed there`);
+      if (field === undefined) throw invalidMessage(describeStray(schema, number, owner));
       if (field.wireType !== (tag & 7)) throw invalidMessage(`${field.name} has the wrong wire type`);
       if (present & field.slot) throw invalidMessage(`${field.name} is set twice, or with a field that it excludes`);
       present |= field.slot;
@@ -86,4 +95,10 @@ export class MessageChecker extends WireCursor {
     if (!ascii && !isUtf8(this.bytes.subarray(this.at, end))) throw invalidMessage(`${field.name} is not UTF-8`);
     if (field.content === "json") checkJson(this.bytes, this.at, end);
   }
+}
+
+function describeStray(schema: Schema, number: number, owner: string): string {
+  const container = schema === scalarSchema ? valueSchema[number] : undefined;
+  if (container === undefined) return `${owner} has field ${number}, which is not allowed there`;
+  return `${owner === "value" ? "a property" : owner} must be a single value, and not of the type ${container.name}`;
 }

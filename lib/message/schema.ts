@@ -39,7 +39,7 @@ function schema(fields: Record<number, Field>): Schema {
   return Object.assign([], fields);
 }
 
-const scalar = schema({
+export const scalarSchema = schema({
   1: field("bool", 1, number(1)),
   2: field("string", 1, text),
   3: field("int32", 1, number(2 ** 32 - 1)),
@@ -62,7 +62,7 @@ const scalar = schema({
   22: field("decimal128", 1, bytes(16)),
 });
 
-export const valueSchema: Schema = [...scalar];
+export const valueSchema: Schema = [...scalarSchema];
 const list = schema({ 1: field("values", repeated, nested(valueSchema)) });
 const pair = (first: string): Schema =>
   schema({ 1: field(first, 1, nested(valueSchema)), 2: field("value", 2, nested(valueSchema)) });
@@ -75,7 +75,7 @@ Object.assign(valueSchema, {
 });
 
 /** An entry of a protobuf map, whose name must be present. */
-export const namedValues: Schema[] = [scalar, valueSchema].map((values) =>
+export const namedValues: Schema[] = [scalarSchema, valueSchema].map((values) =>
   schema({ 1: field("name", 1, { ...text, min: 1 }), 2: field("value", 2, nested(values)) }),
 );
 
@@ -117,9 +117,9 @@ export const messageSchema: Schema = schema({
   [messageField.correlationId]: field("correlation_id", 1 << 7, text),
   14: field("reply_to", 1 << 8, text),
   [messageField.type]: field("type", 1 << 9, text),
-  [messageField.typedId]: field("typed_id", identitySlot, nested(scalar)),
+  [messageField.typedId]: field("typed_id", identitySlot, nested(scalarSchema)),
   17: field("value", bodySlot, nested(valueSchema)),
-  [messageField.typedCorrelationId]: field("typed_correlation_id", 1 << 7, nested(scalar)),
+  [messageField.typedCorrelationId]: field("typed_correlation_id", 1 << 7, nested(scalarSchema)),
   19: field("content_type", 1 << 10, text),
   20: field("content_encoding", 1 << 11, text),
   [messageField.annotations]: field("annotations", repeated, nested(namedValues[1] as Schema)),
