@@ -19,6 +19,7 @@ export interface HttpAccess {
 
 /** Longer than the minute that load balancers keep a connection, or a request could meet one that is closing. */
 const idleMsMax = 75_000;
+const pipelinedMax = 256;
 
 const commonHeaders: OutgoingHttpHeaders = {
   "cache-control": "no-store",
@@ -55,6 +56,7 @@ export class HttpPort {
   private readonly doorway: Doorway | undefined;
   private readonly rules: OriginRules;
   private readonly trusted = new WeakSet<Socket>();
+  private readonly pipelined = new WeakMap<Socket, number>();
   private readonly home: ExchangeHome;
 
   constructor(
@@ -106,7 +108,8 @@ export class HttpPort {
 
   private async serve(request: IncomingMessage, response: ServerResponse): Promise<void> {
     const exchange = new OpenExchange(request, response, this.home);
-    const { status, body = "", stream, contentType, headers } = await this.answer(exchange).catch(errorReply);
+    const answered = response.socket === null ? this.answerInTurn(exchange) : this.answer(exchange);
+    const { status, body = "", stream, contentType, headers } = await answered.catch(errorReply);
     const head: OutgoingHttpHeaders = { ...commonHeaders };
     if (status !== 204) head["content-type"] = contentType ?? "text/plain; charset=utf-8";
     if (status !== 204 && stream === undefined) head["content-length"] = Buffer.byteLength(body);
@@ -139,6 +142,22 @@ export class HttpPort {
     const route = this.routes.find((each) => each.path.test(path));
     if (route === undefined) throw new RelaisError("NOT_FOUND", `There is nothing at ${quote(path)}.`);
     return { route, path };
+  }
+
+  /** Node passes pipelined requests on at once. Side by side they could swap places, and pile up answers that nobody reads. */
+  private async answerInTurn(exchange: OpenExchange): Promise<Reply> {
+    const { socket } = exchange.request;
+    const count = (change: number): unknown => this.pipelined.set(socket, (this.pipelined.get(socket) ?? 0) + change);
+    if (this.pipelined.get(socket) === pipelinedMax) {
+      const cause = `A connection may have at most ${pipelinedMax} requests that wait for their turn.`;
+      const refusal = errorReply(new RelaisError("LIMIT_REACHED", cause));
+      // No request behind this one gets its turn, and Node stops reading once a few refusals wait.
+      return { ...refusal, headers: { ...refusal.headers, connection: "close" } };
+    }
+    count(1);
+    await new Promise((resolve) => exchange.response.once("socket", resolve));
+    count(-1);
+    return this.answer(exchange);
   }
 
   private async answer(exchange: OpenExchange): Promise<Reply> {
