@@ -38,12 +38,13 @@ export class Attachment implements Source {
     /** A message has come, or the consumer has ended. */
     private readonly onChange: () => void,
   ) {
-    const { consumerId, address, batching, pulling, prefetch } = consume;
+    const { consumerId, address, batching, pulling, prefetch, windowBytes } = consume;
     this.address = address;
     this.settler = new Settler(channel);
     this.inbox = new Inbox(
       this,
       channel.settings.clock,
+      windowBytes / 8,
       batching && !pulling ? Math.ceil(prefetch / 4) : Infinity,
       (bytes, messages) => {
         channel.notify({ $case: "credit", value: { consumerId, bytes, messages, wanting: false } });

@@ -2,7 +2,6 @@ import type { Delivery, QueueRef } from "../gen/relais/v1/broker.js";
 import type { Run } from "../gen/relais/v1/run.js";
 import { Fifo } from "../lib/collections/fifo.js";
 import type { Clock } from "../lib/host/clock.js";
-import { windowBytesDefault } from "../lib/message/limits.js";
 import { joined } from "../lib/message/opaque.js";
 import { WireCursor, wireSized } from "../lib/message/wire-cursor.js";
 import { type Origin, ReceivedMessage, type Source } from "./message.js";
@@ -30,6 +29,7 @@ export class Inbox {
   constructor(
     private readonly source: Source,
     private readonly clock: Clock,
+    private readonly bytesStep: number,
     /** Credit in messages is paid back in steps of this many. Infinity for a consumer that has no such credit. */
     private readonly messagesStep: number,
     private readonly payBack: (bytes: number, messages: number) => void,
@@ -109,7 +109,7 @@ export class Inbox {
   private owe(bytes: number, messages: number): void {
     this.owedBytes += bytes;
     this.owedMessages += messages;
-    if (this.owedBytes < windowBytesDefault / 8 && this.owedMessages < this.messagesStep) return;
+    if (this.owedBytes < this.bytesStep && this.owedMessages < this.messagesStep) return;
     this.payBack(this.owedBytes, this.owedMessages);
     this.owedBytes = this.owedMessages = 0;
   }

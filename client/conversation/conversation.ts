@@ -14,6 +14,8 @@ import { OpenTransaction } from "./open-transaction.js";
 const pendingBytesMax = 16 * MiB;
 const workCostBytes = KiB;
 const transactionsMax = 4096;
+/** Each keeps a page of messages. */
+const browsersMax = 256;
 
 export interface ConversationPeer {
   /** While it is false, feeds give nothing. Call `wake` when it is true again. */
@@ -31,6 +33,7 @@ export class Conversation {
   private readonly transactions = new Set<OpenTransaction>();
   private onIdle: (() => void) | undefined;
   private temporaries = 0;
+  private browsers = 0;
   private leaving: Promise<void> | undefined;
 
   /** Await `opened` before anything else. */
@@ -75,8 +78,16 @@ export class Conversation {
     return this.track(Feed.open(this, address, options, sink));
   }
 
-  browse(address: string, selector: string): AsyncGenerator<QueuedMessage> {
-    return browse(this.channel, address, { selector });
+  /** Read it to its end, or call `return`. */
+  async *browse(address: string, selector: string): AsyncGenerator<QueuedMessage> {
+    if (this.browsers >= browsersMax)
+      throw new RelaisError("LIMIT_REACHED", `A connection may have at most ${browsersMax} unfinished browsers.`);
+    this.browsers++;
+    try {
+      yield* browse(this.channel, address, { selector });
+    } finally {
+      this.browsers--;
+    }
   }
 
   begin(): OpenTransaction {

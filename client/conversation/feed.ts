@@ -1,7 +1,7 @@
 import type { Settle } from "../../gen/relais/v1/broker.js";
 import type { RelaisError } from "../../lib/errors/relais-error.js";
 import type { Timer } from "../../lib/host/clock.js";
-import { prefetchMax } from "../../lib/message/limits.js";
+import { KiB, MiB, prefetchMax, windowBytesDefault } from "../../lib/message/limits.js";
 import { promised } from "../../lib/wire/request-table.js";
 import { Attachment } from "../attachment.js";
 import { type ConsumeOptions, toConsume } from "../consume-options.js";
@@ -13,6 +13,11 @@ import { adoptCopy, latestCopy } from "./copies.js";
 
 /** How long messages that the peer has no credit for are kept from other consumers. */
 const surplusMs = 1000;
+
+/** Each feed's window fills up while the peer does not read, so a connection with many gets smaller ones. */
+function windowBytesBeside(others: number): number {
+  return others < 4 ? windowBytesDefault : others < 32 ? MiB : 64 * KiB;
+}
 
 export interface FeedOptions extends Omit<ConsumeOptions, "onMessage" | "concurrency" | "onError"> {
   /** It gives messages as `pull` allows, however many are unsettled, instead of keeping to `prefetch`. */
@@ -63,7 +68,8 @@ export class Feed implements Receiver {
     this.id = scope.hub.nextConsumerId++;
     const consume = toConsume(this.id, address, options, pulling);
     const subscription = consume.subscription && { ...consume.subscription, global };
-    this.attachment = new Attachment(channel, scope, { ...consume, pulling, subscription }, () => this.pump());
+    const terms = { ...consume, pulling, subscription, windowBytes: windowBytesBeside(scope.consumers.size) };
+    this.attachment = new Attachment(channel, scope, terms, () => this.pump());
     this.credit = pulling ? 0 : Infinity;
   }
 

@@ -34,7 +34,9 @@ export class BrowserLink extends OutboundLink {
   }
 
   protected async close(): Promise<void> {
+    const { messages } = this;
     this.messages = this.next = undefined;
+    await messages?.return(undefined);
   }
 
   private async run(): Promise<void> {

@@ -6,14 +6,16 @@ import { KiB, MiB } from "../../../lib/message/limits.js";
 import { credentialsOf } from "../access/doorway.js";
 import type { Pass } from "../access/pass.js";
 import type { Gateway } from "../gateway.js";
+import { destroyAfterLinger } from "./linger.js";
 import { type Introduction, LocalConversation } from "./local-conversation.js";
 
 const openingMsMax = 9000;
 const midFrameMsMax = 30_000;
-const lingerMs = 5000;
 const keepAliveMs = 30_000;
 /** Deliveries stop at the first, and reading at the second, which only replies that the peer does not read can reach. */
 const unreadBytesMax = { delivering: 512 * KiB, reading: 40 * MiB };
+/** What the stream needs to keep one write, which is many times the size of a receipt. */
+const writeCostBytes = 512;
 const noBytes = Buffer.alloc(0);
 
 /** What a protocol does with one connection. */
@@ -52,6 +54,8 @@ export class Line implements ConversationPeer {
   private state: "open" | "leaving" | "over" = "open";
   private readonly writers: (() => void)[] = [];
   private holds = 0;
+  /** The writes that were made since deliveries had to stop. */
+  private unreadReplies = 0;
   private isReading = true;
   private hasInputEnded = false;
   private isCorked = false;
@@ -147,6 +151,7 @@ export class Line implements ConversationPeer {
       process.nextTick(this.uncork);
     }
     this.quietMs = 0;
+    if (stream.writableLength >= unreadBytesMax.delivering) this.unreadReplies++;
     stream.write(bytes);
   }
 
@@ -180,7 +185,10 @@ export class Line implements ConversationPeer {
   }
 
   regulate(): void {
-    const isFull = this.conversation?.isBusy || this.stream.writableLength >= unreadBytesMax.reading;
+    const { writableLength } = this.stream;
+    if (writableLength < unreadBytesMax.delivering) this.unreadReplies = 0;
+    const unreadBytes = writableLength + this.unreadReplies * writeCostBytes;
+    const isFull = this.conversation?.isBusy || unreadBytes >= unreadBytesMax.reading;
     // Closing a socket with unread input resets it, and the peer would lose the last words.
     const isReading = this.state !== "open" || (this.holds === 0 && !isFull);
     if (isReading === this.isReading) return;
@@ -253,7 +261,6 @@ export class Line implements ConversationPeer {
     void Promise.resolve(this.conversation?.leave(false)).then(() => pass && gateway.gatekeeper.dismiss(pass));
     if (stream.destroyed) return;
     stream.end();
-    const linger = setTimeout(() => this.carrier.socket.destroy(), lingerMs).unref();
-    stream.once("close", () => clearTimeout(linger));
+    destroyAfterLinger(this.carrier.socket);
   }
 }

@@ -4,6 +4,7 @@ import type { Feed, Sink } from "../../../client/conversation/feed.js";
 import type { ReceivedMessage } from "../../../client/message.js";
 import { Fifo } from "../../../lib/collections/fifo.js";
 import type { RelaisError } from "../../../lib/errors/relais-error.js";
+import { destroyAfterLinger } from "../conversation/linger.js";
 import { LocalConversation } from "../conversation/local-conversation.js";
 import { stopping } from "../gateway.js";
 import type { Call } from "../http/messaging.js";
@@ -15,7 +16,6 @@ import type { Query } from "./parameters.js";
 export const eventStreamType = "text/event-stream";
 export const streamPrefetchDefault = 100;
 const quietMsMax = 10_000;
-const lingerMs = 5000;
 const rememberedBeyondPrefetch = 1000;
 
 /** Server-sent events. The stream goes one way, so its client settles messages by their tokens, on any connection manager. */
@@ -125,6 +125,6 @@ export class EventStream implements ConversationPeer, Sink {
     gateway.tickers.delete(this.tick);
     await this.conversation.leave(true);
     this.response.end(`event: failure\ndata: ${errorReply(cause).body}\n\n`);
-    setTimeout(() => exchange.request.socket.destroy(), lingerMs).unref();
+    destroyAfterLinger(exchange.request.socket);
   }
 }

@@ -23,6 +23,7 @@ export class StompSpeaker implements Speaker {
     this.receipts = new Receipts(
       (receipt) => this.write("RECEIPT", [["receipt-id", receipt]]),
       (cause) => line.refuse(cause),
+      (room) => line.hold(room),
     );
   }
 
