@@ -1,5 +1,6 @@
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
+import { parse } from "yaml";
 import { relaisCommand } from "../../scripts/launch.js";
 import { bodiesOf, connectTo, take, useBroker } from "../support/broker.js";
 import { run } from "../support/cli.js";
@@ -28,16 +29,23 @@ test("each command that stands for a JMX operation works as the page spells it",
   expect((await connection.admin.list()).map(({ address }) => address)).toEqual(["queue:review", "topic:sales"]);
 });
 
-test("two subscriptions with opposite selectors split a topic as an exclusive divert does", async () => {
+test("the page's routes do what virtual topics, composite destinations and diverts do", async () => {
   const connection = await connectTo(broker);
-  const subscribe = (subscription: string, selector: string) =>
-    connection.consume("topic:offices", { subscription, selector, durable: true, shared: true });
-  const diverted = await subscribe("diverted", "office = 'NY'");
-  const rest = await subscribe("rest", "NOT (office = 'NY') OR office IS NULL");
+  const [, routes] = /```yaml\n(.*?)```/s.exec(readFileSync("docs/migration.md", "utf8"));
+  await connection.admin.apply(parse(routes), { merge: true });
+  await connection.send("topic:VirtualTopic.Orders", "order");
+  for (const total of [20, 5000]) await connection.send("invoices", `total ${total}`, { properties: { total } });
   for (const properties of [{ office: "Paris" }, { office: "NY" }, {}])
-    await connection.send("topic:offices", properties, { properties });
-  expect(bodiesOf(await take(diverted, 1))).toEqual([{ office: "NY" }]);
-  expect(bodiesOf(await take(rest, 2))).toEqual([{ office: "Paris" }, {}]);
+    await connection.send("prices", properties, { properties });
+
+  for (const [queue, bodies] of Object.entries({
+    "Consumer.A.VirtualTopic.Orders": ["order"],
+    billing: ["total 20", "total 5000"],
+    large: ["total 5000"],
+    "prices.ny": [{ office: "NY" }],
+    "prices.rest": [{ office: "Paris" }, {}],
+  }))
+    expect(bodiesOf(await take(await connection.consume(queue), bodies.length)), queue).toEqual(bodies);
 });
 
 test("names and wildcards differ from other brokers' as the page says", async () => {
