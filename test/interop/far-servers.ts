@@ -32,6 +32,7 @@ export async function farServer(commandFor: (port: number) => string[]) {
   let launched: Launched;
   const server = {
     address,
+    signal: (name: NodeJS.Signals) => launched.child.kill(name),
     kill: () => launched.kill(),
     async start() {
       launched = new Launched(command);

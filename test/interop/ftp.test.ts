@@ -102,6 +102,18 @@ test("a PASV answer cannot lead to another host", async () => {
   expect(server.names().map((each) => String(server.read(each)))).toEqual(["here"]);
 });
 
+test("a server that hangs costs no attempt", async () => {
+  const server = await pyftpdlib();
+  const { app, name } = await connectorTo(server, "from", { timeout: "1s", retry: { retries: 0 } });
+  await whenIn(app, name, "running");
+  server.signal("SIGSTOP");
+  await app.send(name, "patient");
+  expect((await whenIn(app, name, "failing")).fault).toMatch(/Timeout/);
+  server.signal("SIGCONT");
+  await whenEmpty(app, name);
+  expect(server.names().map((each) => String(server.read(each)))).toEqual(["patient"]);
+});
+
 test("a repeat makes no second file, and a refused name holds nothing up", async () => {
   const server = await vsftpd("none", "deny_file=*.exe");
   const [name, topic] = [freshName(), `topic:${freshName()}`];

@@ -1,8 +1,8 @@
-import { chmodSync, mkdirSync, writeFileSync } from "node:fs";
+import { chmodSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { userInfo } from "node:os";
 import { join } from "node:path";
 import { ImapFlow } from "imapflow";
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
 import { parseEndpoint } from "../../lib/config/endpoint.js";
 import { eventually } from "../../scripts/launch.js";
 import { freeAddress } from "../../services/cli/free-ports.js";
@@ -48,7 +48,8 @@ async function dovecot(more = "") {
     return act(client).finally(() => client.logout());
   }
   return {
-    ...{ ...server, asPerson, secureUrl: `imaps://127.0.0.1:${secure.port}` },
+    ...{ ...server, asPerson, maildir: join(home, "mail/box/cur"), secureUrl: `imaps://127.0.0.1:${secure.port}` },
+    log: () => readFileSync(join(home, "log"), "utf8"),
     settings: { type: "imap", url: `imap://${server.address}`, ...login },
     add: (mails: (string | Buffer)[], flags: string[] = []) =>
       asPerson(async (client) => {
@@ -119,6 +120,31 @@ test("an oversized or unparsable mail is reported and never deleted", async () =
   expect(large.properties).toMatchObject({ uid: 1, relais_cause: expect.stringMatching(/larger than 102400/) });
   expect(Buffer.from(unparsable.body as Uint8Array).toString()).toBe(broken);
   await expect.poll(server.flags, { timeout: 30_000 }).toEqual(["taken", "taken"]);
+});
+
+test("a mail that the server cannot read holds nothing up, and comes once it can", async () => {
+  const server = await dovecot("imap_fetch_failure = no-after");
+  await server.add([mail("locked")], ["\\Seen"]);
+  const file = join(server.maildir, readdirSync(server.maildir)[0]);
+  chmodSync(file, 0);
+  await server.add([mail("fine")]);
+  const { app, name, taken } = await connectorTo(server, { poll: "100ms" });
+  expect((await whenIn(app, name, "failing")).fault).toMatch(/UID 1/);
+  chmodSync(file, 0o600);
+  expect((await taken(2)).map(({ properties }) => properties.subject)).toEqual(["fine", "locked"]);
+  await whenIn(app, name, "running");
+});
+
+test("a server that goes silent during IDLE is given up", async () => {
+  const server = await dovecot();
+  const { app, name, taken } = await connectorTo(server, { poll: "1h", timeout: "1s" });
+  await whenIn(app, name, "running");
+  const [, session] =
+    /Login:.* mpid=(\d+)/.exec(await eventually(() => /mpid=/.test(server.log()) && server.log())) ?? [];
+  process.kill(Number(session), "SIGSTOP");
+  onTestFinished(() => void process.kill(Number(session), "SIGKILL"));
+  await server.add([mail("meanwhile")]);
+  expect((await taken(1))[0].properties.subject).toBe("meanwhile");
 });
 
 test("a mail stays until it is stored, and is stored once although its mark is lost", async () => {

@@ -1,5 +1,6 @@
 import { posix } from "node:path";
 import { isDeepStrictEqual } from "node:util";
+import { FTPError } from "basic-ftp";
 import type { Message } from "../../../gen/relais/v1/message.js";
 import type { FtpSettings } from "../../../lib/connectors/ftp-settings.js";
 import { quote } from "../../../lib/errors/relais-error.js";
@@ -110,7 +111,8 @@ export class Collector {
     const { url, folder: path = "", afterwards, maxSize = bodyBytesMax } = this.job.settings;
     const isLarge = version.size > maxSize;
     const [{ size, sha256 }, content] = await measure(folder, name, isLarge ? 0 : version.size);
-    if (size !== version.size || !isDeepStrictEqual(await folder.versionOf(name), version)) return undefined;
+    if (!isDeepStrictEqual(await folder.versionOf(name), version)) return undefined;
+    if (size !== version.size) throw new FTPError({ code: 451, message: `${size} of ${version.size} bytes came.` });
     let print = this.fingerprint(name, version, sha256);
     const keptName = (): string => taggedName(fromWire(name), print);
     // If its twin has been moved, this is a new file with the same time and content.

@@ -26,6 +26,8 @@ export const run: Run<ImapSettings> = async (job) => {
       if (job.stopping.aborted) return;
       await bringIn(job, mailbox, intake, uid);
     }
+    const [withheld] = mailbox.withheld;
+    job.hindrance = withheld === undefined ? "" : `The server does not give out the mail with the UID ${withheld}.`;
     const timer = job.clock.after(job.settings.poll ?? pollMsDefault, wake);
     await woken;
     timer.cancel();

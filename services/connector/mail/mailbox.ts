@@ -1,4 +1,4 @@
-import { ImapFlow } from "imapflow";
+import { type FetchMessageObject, type FetchQueryObject, ImapFlow } from "imapflow";
 import type { ImapSettings } from "../../../lib/connectors/mail-settings.js";
 import { describe, quote } from "../../../lib/errors/relais-error.js";
 import { bodyBytesMax, KiB, MiB } from "../../../lib/message/limits.js";
@@ -18,6 +18,8 @@ export interface Fetched {
 
 /** The mailbox that a connector takes mail from. The library answers most refusals with false, which here are errors. */
 export class Mailbox {
+  /** Mails that the server would not give out. They are tried again in each round. */
+  readonly withheld = new Set<number>();
   private nextUid = 1;
 
   private constructor(
@@ -58,6 +60,7 @@ export class Mailbox {
   /** The unmarked mails that it has not given before, oldest first. */
   async *news(): AsyncGenerator<number> {
     await this.client.noop();
+    yield* Array.from(this.withheld);
     if (!this.client.mailbox || this.client.mailbox.exists === 0) return;
     const [last = 0] = await this.search({ seq: "*" });
     if (this.nextUid === 1) [this.nextUid = 1] = await this.search({ seq: "1" });
@@ -68,15 +71,16 @@ export class Mailbox {
     }
   }
 
-  /** It stays unread. Undefined if it has gone. */
+  /** It stays unread. Undefined if it has gone or is withheld. */
   async fetch(uid: number, bytesMax: number): Promise<Fetched | undefined> {
-    const { size = 0 } = (await this.client.fetchOne(String(uid), { size: true }, byUid)) || {};
+    this.withheld.delete(uid);
+    const { size = 0 } = await this.ask(uid, { size: true });
     // Some servers only estimate the size.
     const maxLength = size > bytesMax ? excerptBytes : bytesMax + 1;
-    const { source } = (await this.client.fetchOne(String(uid), { source: { start: 0, maxLength } }, byUid)) || {};
-    if (!source) {
-      if ((await this.search({ uid: String(uid) })).length === 0) return undefined;
-      throw new Error(`The server does not give out the mail with the UID ${uid}.`);
+    const { source } = await this.ask(uid, { source: { start: 0, maxLength } });
+    if (!source?.length) {
+      if ((await this.search({ uid: String(uid) })).length > 0) this.withheld.add(uid);
+      return undefined;
     }
     const isWhole = Math.max(size, source.length) <= bytesMax;
     return { size, isWhole, source: isWhole ? source : source.subarray(0, excerptBytes) };
@@ -93,6 +97,12 @@ export class Mailbox {
           ? await client.messageDelete(range, byUid)
           : keyword === undefined || (await client.messageFlagsAdd(range, [keyword], byUid));
     if (!isDone) throw new Error(`The server would not ${settings.afterwards ?? "mark"} the mail with the UID ${uid}.`);
+  }
+
+  private async ask(uid: number, query: FetchQueryObject): Promise<Partial<FetchMessageObject>> {
+    const unlessRefused = (error: { responseStatus?: string }): false | Promise<never> =>
+      error.responseStatus === "NO" ? false : Promise.reject(error);
+    return (await this.client.fetchOne(String(uid), query, byUid).catch(unlessRefused)) || {};
   }
 
   private async search(query: Parameters<ImapFlow["search"]>[0]): Promise<number[]> {
