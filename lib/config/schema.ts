@@ -59,10 +59,11 @@ export function invalidConfig(path: readonly PropertyKey[], cause: string): Rela
 }
 
 export function check<Value>(schema: z.ZodType<Value>, value: unknown, path: string[]): Value {
-  const { data, error } = schema.safeParse(value);
+  const { data, error } = schema.safeParse(value, { reportInput: true });
   const issue = error?.issues[0];
-  if (issue !== undefined) throw invalidConfig([...path, ...issue.path], issue.message);
-  return data as Value;
+  if (issue === undefined) return data as Value;
+  const isQuoted = issue.code === "invalid_type" && issue.expected === "number" && typeof issue.input === "string";
+  throw invalidConfig([...path, ...issue.path], issue.message + (isQuoted ? ", and not text or in quotes" : ""));
 }
 
 /** In YAML a key with nothing after it is null, which here means that it is not set. */

@@ -53,7 +53,9 @@ export function tokenize(source: string): Token[] {
     if (quoted !== undefined)
       return { kind: "literal", text: quoted, value: quoted.slice(1, -1).replaceAll("''", "'"), offset };
     if (sign !== undefined) return { kind: "symbol", text: sign, offset };
-    throw invalidSelector(source, offset, hints[source[offset] as string] ?? "this character has no meaning");
+    // It may be invisible, as the no-break spaces in text from a web page are.
+    const code = (source.codePointAt(offset) as number).toString(16).toUpperCase().padStart(4, "0");
+    throw invalidSelector(source, offset, hints[source[offset] as string] ?? `the character U+${code} has no meaning`);
   };
   for (offset += match(space)?.length ?? 0; offset < source.length; offset += match(space)?.length ?? 0) {
     tokens.push(next());

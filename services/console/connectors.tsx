@@ -38,7 +38,7 @@ function Way({ row: { from, to, source, targets } }: { row: Row }): View {
     <div class="stack">
       {source ? <AddressLink address={from} leadsTo={source} /> : <span>{from}</span>}
       {(targets.length > 0 ? targets : [to]).map((target) => (
-        <span key={target}>→ {targets.length > 0 ? <AddressLink address={target} /> : target}</span>
+        <span key={target}>→&nbsp;{targets.length > 0 ? <AddressLink address={target} /> : target}</span>
       ))}
     </div>
   );

@@ -85,3 +85,11 @@ test("only an administrator learns of a stopped route, from explain or the JSON 
     { name: "onward", sending: true, source: "queue:orders", targets: ["queue:next"] },
   ]);
 });
+
+test.each([
+  ['rate: "2.5"', /billing\.rate: .*not text or in quotes/],
+  ['selector: "total\u00a0> 1"', /billing\.selector: .*position 6.*U\+00A0/],
+])("apply names the cause in %s, where it is hard to see", async (setting, cause) => {
+  const file = `connectors:\n  billing: { type: http, from: "queue:a", url: "http://${broker.http}/", ${setting} }\n`;
+  expect(await relais(["apply", "-"], file)).toMatchObject({ status: 1, stderr: expect.stringMatching(cause) });
+});
