@@ -72,7 +72,7 @@ test("--config and startBroker apply a configuration before they report that the
     "--config",
     file("topics:\n  prices:\n"),
   ]);
-  const grpc = await eventually(() => /gRPC on (\S+)/.exec(launched.output)?.[1] ?? false);
+  const grpc = await eventually(() => /gRPC on ([^\s,]+)/.exec(launched.output)?.[1] ?? false);
   expect(await (await connectTo({ servers: [grpc] })).admin.list()).toMatchObject([{ address: "topic:prices" }]);
   await expect(startBroker({ config: { queue: {} } })).rejects.toMatchObject({ code: "INVALID_CONFIG" });
 });
