@@ -3,6 +3,7 @@ import type { z } from "zod";
 import { check, invalidConfig, isMapping, withoutNulls } from "../config/schema.js";
 import type { ConnectorRecord } from "../coordination/cluster-view.js";
 import { formatAddress, parseAddress, subscriptionAddress } from "../message/address.js";
+import { amqpSchema, natsSchema, stompSchema } from "./bridge-settings.js";
 import { relaisSchema, routeSchema } from "./ferry-settings.js";
 import { ftpSchema } from "./ftp-settings.js";
 import { httpSchema } from "./http-settings.js";
@@ -15,6 +16,10 @@ const schemas = {
   imap: imapSchema,
   ftp: ftpSchema,
   relais: relaisSchema,
+  amqp: amqpSchema,
+  stomp: stompSchema,
+  nats: natsSchema,
+  jetstream: natsSchema,
 };
 
 export type ConnectorType = keyof typeof schemas | "route";

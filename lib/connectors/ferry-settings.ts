@@ -1,9 +1,15 @@
 import { z } from "zod";
-import { parseEndpoint } from "../config/endpoint.js";
-import { flag, parsed } from "../config/schema.js";
 import { describe } from "../errors/relais-error.js";
 import { containerKinds, parseTypedJson } from "../message/text-values.js";
-import { connectorSchema, loginShape, secret, sourceAddress, targetAddress, tlsSettings } from "./settings.js";
+import {
+  connectorSchema,
+  loginShape,
+  secret,
+  serverList,
+  sourceAddress,
+  targetAddress,
+  tlsSwitch,
+} from "./settings.js";
 
 const property = z.unknown().transform((value, context) => {
   try {
@@ -37,15 +43,10 @@ export const routeSchema = connectorSchema(
 
 export const relaisSchema = connectorSchema(
   {
-    servers: z
-      .array(
-        parsed("a host and port", (text) => parseEndpoint(text) && text),
-        "it must be a list",
-      )
-      .min(1, "it must not be empty"),
+    servers: serverList,
     remote: sourceAddress,
     ...loginShape,
-    tls: z.union([flag, tlsSettings], "it must be true, false, or a mapping of ca, cert, key and servername"),
+    tls: tlsSwitch,
     token: secret,
   },
   "servers",

@@ -1,6 +1,7 @@
 // What the settings of all connectors are made of.
 import { isAbsolute } from "node:path";
 import { z } from "zod";
+import { parseEndpoint } from "../config/endpoint.js";
 import { duration, flag, lastingQueue, parsed, section, whole } from "../config/schema.js";
 import { timerMsMax } from "../errors/settings.js";
 import { formatAddress, parseAddress, temporaryShard } from "../message/address.js";
@@ -50,6 +51,18 @@ export const tlsSettings = section({ ca: secret, cert: secret, key: secret, serv
   "it needs both cert and key, or neither",
 );
 export type TlsSettings = z.infer<typeof tlsSettings>;
+
+export const tlsSwitch = z.union(
+  [flag, tlsSettings],
+  "it must be true, false, or a mapping of ca, cert, key and servername",
+);
+
+export const serverList = z
+  .array(
+    parsed("a host and port", (text) => parseEndpoint(text) && text),
+    "it must be a list",
+  )
+  .min(1, "it must not be empty");
 
 export const loginShape = { user: line, password: secret, tls: tlsSettings };
 

@@ -31,6 +31,9 @@ export class FrameReader {
   private lineBytes = 0;
   private head: (Omit<Frame, "body"> & { readonly bodyBytes: number | undefined }) | undefined;
 
+  /** A bridge must read past a message that is too large, to put it aside. */
+  constructor(private readonly oversizeBytes = 0) {}
+
   get isMidFrame(): boolean {
     return this.gatheredBytes > 0 || this.head !== undefined;
   }
@@ -57,7 +60,7 @@ export class FrameReader {
     const { input } = this;
     // Heartbeats.
     while (this.gatheredBytes === 0 && (input[this.at] === lineFeed || input[this.at] === carriageReturn)) this.at++;
-    const limit = Math.min(input.length, this.at + headerBytesMax - this.gatheredBytes);
+    const limit = Math.min(input.length, this.at + headerBytesMax + this.oversizeBytes - this.gatheredBytes);
     let { at, lineBytes } = this;
     while (at < limit) {
       const byte = input[at++];
@@ -66,7 +69,10 @@ export class FrameReader {
       lineBytes = byte === lineFeed ? 0 : lineBytes + Number(byte !== carriageReturn);
     }
     if (limit < input.length)
-      throw new RelaisError("MESSAGE_TOO_LARGE", `A frame's headers take more than ${headerBytesMax} bytes.`);
+      throw new RelaisError(
+        "MESSAGE_TOO_LARGE",
+        `A frame's headers take more than ${headerBytesMax + this.oversizeBytes} bytes.`,
+      );
     this.lineBytes = lineBytes;
     this.gather(limit);
     return undefined;
@@ -114,13 +120,15 @@ export class FrameReader {
   }
 
   private checkBody(bytes: number): void {
+    if (bytes <= this.oversizeBytes) return;
     checkSizes(bytes, 0);
     if (bytes > this.bodyBytesMax) throw malformed("The first frame must be a CONNECT, which has no body.");
   }
 
   private gather(end: number): void {
     const bytes = this.gatheredBytes + end - this.at;
-    if (bytes > this.gathered.length) this.gathered = Buffer.concat([this.gathered], Math.min(2 * bytes, bodyBytesMax));
+    if (bytes > this.gathered.length)
+      this.gathered = Buffer.concat([this.gathered], Math.min(2 * bytes, bodyBytesMax + this.oversizeBytes));
     this.input.copy(this.gathered, this.gatheredBytes, this.at, end);
     [this.gatheredBytes, this.at] = [bytes, end];
   }

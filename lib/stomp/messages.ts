@@ -104,8 +104,13 @@ function propertiesOf(headers: Frame["headers"]): Map<string, Value> | undefined
 }
 
 /** Adds the message's headers to the list, and gives its body. */
-export function fromMessage(message: QueuedMessage, destinations: Naming, list: HeaderList): Uint8Array {
-  const { content, bodyKind } = message;
+export function fromMessage(
+  message: QueuedMessage,
+  destinations: Naming,
+  list: HeaderList,
+  content = message.content,
+): Uint8Array {
+  const { bodyKind } = message;
   const headers = toTextHeaders(message);
   headers.address = destinations.fromAddress(message.address);
   headers.replyTo &&= destinations.fromAddress(headers.replyTo);

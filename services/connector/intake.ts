@@ -1,3 +1,4 @@
+import type { OpenTransaction } from "../../client/conversation/open-transaction.js";
 import type { Message } from "../../gen/relais/v1/message.js";
 import { describe } from "../../lib/errors/relais-error.js";
 import { checkedElement } from "../../lib/message/checked-element.js";
@@ -10,11 +11,14 @@ import { Fault, loopFault, notesAsProperties } from "./failures.js";
 import type { Job } from "./job.js";
 import { hasLooped, longerTrail, placeOf, trailIn } from "./letter.js";
 
+type Outcome = "delivered" | "looped" | "fault";
+
 /** Stores what a connector brings in. Acknowledge a message on the far side only once its promise has resolved. */
 export class Intake {
   private readonly to: string;
   private readonly place: string;
   private readonly selector: Selector | undefined;
+  private load: { transaction: OpenTransaction; outcomes: Outcome[] } | undefined;
 
   constructor(private readonly job: Job<{ selector?: string }>) {
     this.to = job.definition.targets[0] as string;
@@ -39,16 +43,16 @@ export class Intake {
    * `Fault` if the broker will never take the message, and with any other error if it has no room or is away.
    */
   async store(message: Message, from?: string): Promise<void> {
-    const { job, to, place } = this;
+    const { to, place } = this;
     const trail = trailIn(message.annotations);
     if (from !== undefined && hasLooped(trail, place)) {
       // A topic has had the message, but a queue has given it away.
-      return to.startsWith("topic:") ? job.count("looped") : this.putAside(message, loopFault(place));
+      return to.startsWith("topic:") ? this.count("looped") : this.putAside(message, loopFault(place));
     }
     const annotations =
       from === undefined ? message.annotations : new Map([...(message.annotations ?? []), ...longerTrail(trail, from)]);
     await this.send(to, checked({ ...message, annotations }));
-    job.count("delivered");
+    this.count("delivered");
   }
 
   /** For a message that could not be stored as it is, or what can be kept of it. It too rejects with a `Fault`. */
@@ -56,13 +60,29 @@ export class Intake {
     const { name, queues } = this.job.definition;
     const properties = new Map([...(message.properties ?? []), ...notesAsProperties(name, "fault", cause, notes)]);
     await this.send(queues.fault, checked({ ...message, properties, ttlMs: undefined, delayMs: undefined }));
-    this.job.count("fault");
+    this.count("fault");
+  }
+
+  /** What the work stores takes effect together or not at all, so nothing overtakes a refused message. One runs at a time. */
+  async together(work: () => Promise<void>[]): Promise<void> {
+    const [transaction, outcomes] = [this.job.conversation.begin(), [] as Outcome[]];
+    this.load = { transaction, outcomes };
+    const refusal = (await Promise.allSettled(work())).find((each) => each.status === "rejected");
+    this.load = undefined;
+    if (refusal) return transaction.rollback(false).then(() => Promise.reject(refusal.reason));
+    await transaction.commit();
+    for (const outcome of outcomes) this.job.count(outcome);
+  }
+
+  private count(outcome: Outcome): void {
+    if (this.load) this.load.outcomes.push(outcome);
+    else this.job.count(outcome);
   }
 
   private send(address: string, element: Buffer): Promise<void> {
     const { job } = this;
     job.inProgress++;
-    return promised<void>((done) => job.conversation.send(address, element, undefined, done)).finally(
+    return promised<void>((done) => job.conversation.send(address, element, this.load?.transaction, done)).finally(
       () => job.inProgress--,
     );
   }

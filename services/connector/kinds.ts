@@ -8,5 +8,9 @@ export const kinds: Record<ConnectorType, () => Promise<{ run: Run<never> }>> = 
   smtp: () => import("./mail/smtp-connector.js"),
   imap: () => import("./mail/imap-connector.js"),
   ftp: () => import("./ftp/ftp-connector.js"),
+  amqp: () => import("./amqp/amqp-bridge.js"),
+  stomp: () => import("./stomp/stomp-bridge.js"),
+  nats: () => import("./nats/core-bridge.js"),
+  jetstream: () => import("./nats/jetstream-bridge.js"),
   http: () => import("./http/http-connector.js"),
 };

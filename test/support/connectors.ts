@@ -50,6 +50,10 @@ export async function linkTo(target: string) {
   const link = {
     address,
     mend: () => once(server.listen(parseEndpoint(address)), "listening"),
+    /** What the clients send from now on is lost, until they connect again. */
+    muteClients() {
+      for (const socket of sockets) if (socket.localPort === parseEndpoint(address).port) socket.unpipe();
+    },
     cut() {
       server.close();
       for (const socket of sockets) socket.destroy();
