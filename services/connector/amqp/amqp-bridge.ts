@@ -9,12 +9,13 @@ import { kept } from "../../../lib/amqp/sections.js";
 import type { BrokerSettings } from "../../../lib/connectors/bridge-settings.js";
 import { randomId } from "../../../lib/host/host.js";
 import { spellId } from "../../../lib/message/message-view.js";
-import { digestOf, farNameOf, Unwilling } from "../bridge/far-side.js";
+import { farNameOf, Unwilling } from "../bridge/far-side.js";
 import { type FarSocket, farPlace } from "../bridge/far-socket.js";
 import { Inflow, inflowPrefetch } from "../bridge/inflow.js";
 import { type Confirm, checkSize, type Line, Outflow } from "../bridge/outflow.js";
 import { forAbroad, fromAbroad } from "../bridge/passport.js";
 import { Fault } from "../failures.js";
+import { fingerprint } from "../fingerprint.js";
 import type { Job, Run } from "../job.js";
 import { connectAmqp, errorOf, receiveAsBytes } from "./amqp-connection.js";
 
@@ -122,6 +123,7 @@ function decode({ settings, definition, clock }: Job<BrokerSettings>, payload: B
   message.annotations?.delete(kept.to);
   // Here it would pass for a user whom this broker has checked.
   message.annotations?.delete(kept.userId);
-  if (settings.uniqueIds && message.identity) message.dedupId = digestOf(definition.name, spellId(message.identity));
+  if (settings.uniqueIds && message.identity)
+    message.dedupId = fingerprint([definition.name, spellId(message.identity)]);
   return message;
 }

@@ -20,11 +20,7 @@ export function timeoutOf(job: Job<BridgeSettings>): number {
   return job.settings.timeout ?? timeoutMsDefault;
 }
 
-export function digestOf(...parts: unknown[]): string {
-  return fingerprint(parts, new Uint8Array(0));
-}
-
 /** What the far side knows a bridge's subscription by. Another `remote` gets another one. */
 export function farNameOf({ conversation, definition, settings }: Job<{ remote: string }>): string {
-  return `relais-${definition.name}-${digestOf(conversation.channel.clusterId, settings.remote).slice(0, 12)}`;
+  return `relais-${definition.name}-${fingerprint([conversation.channel.clusterId as string, settings.remote]).slice(0, 12)}`;
 }

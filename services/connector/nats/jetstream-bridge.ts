@@ -11,11 +11,12 @@ import { millis, type NatsConnection, nanos } from "@nats-io/transport-node";
 import type { QueuedMessage } from "../../../client/message.js";
 import type { NatsSettings } from "../../../lib/connectors/bridge-settings.js";
 import { quote } from "../../../lib/errors/relais-error.js";
-import { digestOf, farNameOf, timeoutOf } from "../bridge/far-side.js";
+import { farNameOf, timeoutOf } from "../bridge/far-side.js";
 import { Inflow, inflowBytesMax, inflowPrefetch } from "../bridge/inflow.js";
 import { checkSize, type Line, Outflow } from "../bridge/outflow.js";
 import type { Position } from "../courier.js";
 import { Fault } from "../failures.js";
+import { fingerprint } from "../fingerprint.js";
 import type { Job, Run } from "../job.js";
 import { connectNats, natsPlace, unwilling } from "./nats-connection.js";
 import { type Publication, parcelOf, toPublication } from "./nats-messages.js";
@@ -34,7 +35,7 @@ export const run: Run<NatsSettings> = (job) => {
   const encode = (message: QueuedMessage, { origin, sequence }: Position): Publication => {
     // An app may give two messages one id, and a restore may give two messages one place in the queue.
     const unique = [farNameOf(job), origin.queue.shard, origin.queue.id, sequence, message.id, message.timestampMs];
-    return toPublication(message, digestOf(...unique));
+    return toPublication(message, fingerprint(unique));
   };
   return Outflow.run(job, { place: natsPlace(settings, settings.remote), dial: () => openLine(job), encode });
 };
@@ -114,7 +115,7 @@ async function bringIn(job: Job<NatsSettings>): Promise<void> {
       held.add(arrival);
       const parcel = parcelOf(job.settings, arrival, job.clock.nowMs());
       // A stream that is made anew counts from 1 again, but at another time.
-      const dedupId = digestOf(info.name, arrival.seq, String(arrival.info.timestampNanos));
+      const dedupId = fingerprint([info.name, arrival.seq, String(arrival.info.timestampNanos)]);
       inflow.take({
         ...parcel,
         read: () => ({ ...parcel.read(), dedupId }),

@@ -2,10 +2,11 @@ import { isTopic } from "../../../lib/amqp/addresses.js";
 import type { BrokerSettings } from "../../../lib/connectors/bridge-settings.js";
 import type { Frame } from "../../../lib/stomp/frame-reader.js";
 import { encodeFrame } from "../../../lib/stomp/frame-writer.js";
-import { digestOf, farNameOf } from "../bridge/far-side.js";
+import { farNameOf } from "../bridge/far-side.js";
 import { farPlace } from "../bridge/far-socket.js";
 import { Inflow, inflowPrefetch, type Parcel } from "../bridge/inflow.js";
 import { type Line, Outflow } from "../bridge/outflow.js";
+import { fingerprint } from "../fingerprint.js";
 import type { Job, Run } from "../job.js";
 import { StompConnection } from "./stomp-connection.js";
 import { addressOf, destinationOf, fromFrame, hasBrokersId, type Send, toSend } from "./stomp-messages.js";
@@ -73,7 +74,7 @@ function parcelOf({ settings, definition, clock }: Job<BrokerSettings>, stomp: S
     acknowledge: () => stomp.send("ACK", [["id", headers.get("ack")]]),
     read() {
       const isUnique = id && (settings.uniqueIds ?? hasBrokersId(frame, stomp.server));
-      const dedupId = isUnique ? digestOf(definition.name, destination, id) : undefined;
+      const dedupId = isUnique ? fingerprint([definition.name, destination ?? "", id]) : undefined;
       return { ...fromFrame(frame, stomp.server, clock.nowMs()), dedupId };
     },
   };
