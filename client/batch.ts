@@ -1,7 +1,8 @@
 import type { LaneTicket, Placement, Sent } from "../gen/relais/v1/broker.js";
 import { fromFailure, type RelaisError } from "../lib/errors/relais-error.js";
 import type { MessageEncoder } from "../lib/message/encode-message.js";
-import { joined } from "../lib/message/opaque.js";
+import type { MessageBatch } from "../lib/message/opaque.js";
+import { byteLength, joined } from "../lib/message/opaque.js";
 import type { Slab } from "../lib/message/slab.js";
 import { WireCursor, wireSized } from "../lib/message/wire-cursor.js";
 import type { Done } from "../lib/wire/request-table.js";
@@ -66,10 +67,10 @@ export class Batch implements Consignment {
   }
 
   /** Takes a message that is encoded already, as an element of a batch. */
-  addEncoded(element: Uint8Array, done: Done<void>): void {
+  addEncoded(element: MessageBatch, done: Done<void>): void {
     this.cutTail(undefined);
-    this.pieces.push(element);
-    this.bytes += element.length;
+    this.pieces.push(...element);
+    this.bytes += byteLength(element);
     this.senders.push({ serial: 0, resolve: () => done(undefined), reject: done, withdrawn: false });
   }
 

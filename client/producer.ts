@@ -12,6 +12,7 @@ import {
 import { formatAddress, parseSendAddress, rootOf } from "../lib/message/address.js";
 import { type Headers, MessageEncoder } from "../lib/message/encode-message.js";
 import { durationMsMax, KiB, priorityMax } from "../lib/message/limits.js";
+import type { MessageBatch } from "../lib/message/opaque.js";
 import { isTracing } from "../lib/telemetry/trace-api.js";
 import type { Annotations } from "../lib/telemetry/trace-context.js";
 import type { Done } from "../lib/wire/request-table.js";
@@ -122,7 +123,7 @@ export class Producer {
   }
 
   /** Sends a message that is encoded already, with its own id. It throws if the message cannot leave. */
-  forward(address: string, element: Uint8Array, transaction: Transaction | undefined, done: Done<void>): void {
+  forward(address: string, element: MessageBatch, transaction: Transaction | undefined, done: Done<void>): void {
     if (this.refusal !== undefined) throw this.refusal;
     const target = this.targets.get(address) ?? this.addTarget(address);
     this.batchFor(target, transaction).addEncoded(element, done);

@@ -108,12 +108,12 @@ export class Assembly {
   }
 
   /** Runs routes and connectors. */
-  addWorker(gateway: Gateway): Worker {
+  addWorker(gateway: Gateway, secretsFolder: string | undefined): Worker {
     const { host, view, gatekeeper } = gateway;
     const converse: Home["converse"] = (peer) =>
       new LocalConversation(gateway, Pass.trusted(), { protocol: "connector", blameless: true }, peer);
     const worker = this.keep(
-      new Worker({ host, view, converse, needsLogin: () => gatekeeper.needsLogin }, gateway.name),
+      new Worker({ host, view, converse, secretsFolder, needsLogin: () => gatekeeper.needsLogin }, gateway.name),
     );
     gateway.reportConnectors = () => worker.report();
     this.measured.push(async (metrics) =>

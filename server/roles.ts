@@ -112,13 +112,13 @@ export function startConnectionManager(
 }
 
 /** It has no port for clients, and reaches the shards as a connection manager does. */
-export function startConnectorPod(settings: RoleSettings): Promise<Assembly> {
+export function startConnectorPod(settings: RoleSettings & { secrets?: string }): Promise<Assembly> {
   return Assembly.start(async (assembly) => {
     const [log, zone] = [logFor(settings), await zoneOf(settings)];
     await joinCluster(assembly, settings, log);
     const gateway = assembly.addGateway({ name: settings.name, zone });
     const http = await assembly.addHttp(settings.http, () => gateway.ready);
-    assembly.addWorker(gateway);
+    assembly.addWorker(gateway, settings.secrets);
     log.info({ http, zone }, "the connector pod has started");
     return assembly;
   });

@@ -27,6 +27,8 @@ export interface BrokerOptions extends ClientPortOptions {
   /** The same, or "off". */
   stomp?: string;
   amqp?: string;
+  /** The only folder from which connectors may read secrets. By default they can read any file. */
+  secrets?: string;
   /** Applied before it resolves. docs/configuration.md has the settings. */
   config?: object;
   /** "warn" by default. The log goes to standard error. */
@@ -51,6 +53,7 @@ const rules: Rules<BrokerOptions> = {
   http: aText,
   stomp: aText,
   amqp: aText,
+  secrets: aText,
   tls: aText,
   clientCa: aText,
   adminPasswordFile: aText,
@@ -84,7 +87,7 @@ export async function startBroker(options: BrokerOptions = {}): Promise<Broker> 
     if (assembly.hasFailed) throw await assembly.failed;
     if (configJson !== undefined) await applyAsBroker(gateway, configJson);
     port.checkUsers(gateway.gatekeeper.hasUsers);
-    assembly.addWorker(gateway);
+    assembly.addWorker(gateway, options.secrets);
     const addresses = await assembly.addClientPorts(gateway, wanted, port.tls);
     const http = await assembly.addHttp(wanted.http, () => gateway.allShardsServe, {
       gateway,

@@ -2,6 +2,8 @@ import type { Message } from "../../gen/relais/v1/message.js";
 import { asRelaisError, RelaisError } from "../../lib/errors/relais-error.js";
 import { checkedElement } from "../../lib/message/checked-element.js";
 import { KiB, MiB } from "../../lib/message/limits.js";
+import type { MessageBatch } from "../../lib/message/opaque.js";
+import { byteLength } from "../../lib/message/opaque.js";
 import type { Done } from "../../lib/wire/request-table.js";
 import { browse } from "../browse.js";
 import type { Channel } from "../channel.js";
@@ -56,12 +58,17 @@ export class Conversation {
 
   /**
    * `done` is called once the message is durable or refused, perhaps at once. Sends to one address keep their order.
-   * A buffer is a valid element of a batch.
+   * A message that is encoded already must be a valid batch of one.
    */
-  send(address: string, message: Message | Buffer, transaction: OpenTransaction | undefined, done: Done<void>): void {
+  send(
+    address: string,
+    message: Message | MessageBatch,
+    transaction: OpenTransaction | undefined,
+    done: Done<void>,
+  ): void {
     try {
-      const element = message instanceof Buffer ? message : checkedElement(message as Message);
-      const bytes = element.length + workCostBytes;
+      const element = Array.isArray(message) ? message : [checkedElement(message)];
+      const bytes = byteLength(element) + workCostBytes;
       this.scope.hub.producer.forward(address, element, transaction?.inner, (error) => {
         if (!this.channel.closed) done(error);
         this.count(-bytes);

@@ -37,6 +37,7 @@ export function addServerCommands(program: Command): void {
     "other web pages that may call the HTTP port, as https://host,https://host",
     list,
   ] as const;
+  const secrets = ["--secrets <directory>", "the only folder from which connectors may read secrets"] as const;
   const forClients = (base: Command): Command =>
     base
       .option("--tls <directory>", "tls.crt and tls.key, for all ports that clients use")
@@ -53,6 +54,7 @@ export function addServerCommands(program: Command): void {
     .option("--stomp <host:port>", 'for STOMP, or "off" (default: 127.0.0.1:61613)')
     .option("--amqp <host:port>", 'for AMQP 1.0, or "off" (default: 127.0.0.1:5672)')
     .option("--config <file>", "apply this YAML or JSON file at the start")
+    .option(...secrets)
     .option("--free-ports", "take free ports instead of the default ones")
     .action(async (flags) => (await import("./start.js")).runStandalone(flags, stopSignal()));
 
@@ -98,9 +100,9 @@ export function addServerCommands(program: Command): void {
     .option("--amqp <host:port>", 'for AMQP 1.0, or "off"', "127.0.0.1:5672")
     .action((flags) => runRole(async () => (await import("../../server/roles.js")).startConnectionManager(flags)));
 
-  role("connector", "Run a share of a cluster's routes and connectors.", "127.0.0.1:7670").action((flags) =>
-    runRole(async () => (await import("../../server/roles.js")).startConnectorPod(flags)),
-  );
+  role("connector", "Run a share of a cluster's routes and connectors.", "127.0.0.1:7670")
+    .option(...secrets)
+    .action((flags) => runRole(async () => (await import("../../server/roles.js")).startConnectorPod(flags)));
 
   program
     .command("certificate")

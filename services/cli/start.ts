@@ -12,14 +12,15 @@ import { firstSteps } from "./welcome.js";
 interface StartFlags extends ClientPortOptions, Partial<ClientAddresses> {
   readonly data: string;
   readonly config?: string;
+  readonly secrets?: string;
   readonly freePorts?: boolean;
   readonly logLevel: LogLevel;
 }
 
 export async function runStandalone(flags: StartFlags, stopped: Promise<undefined>): Promise<void> {
-  const { logLevel, freePorts, tls, clientCa, adminPasswordFile, plaintext, allowedOrigins } = flags;
+  const { logLevel, freePorts, tls, clientCa, adminPasswordFile, plaintext, allowedOrigins, secrets } = flags;
   const broker = await startBroker({
-    ...{ tls, clientCa, adminPasswordFile, plaintext, allowedOrigins },
+    ...{ tls, clientCa, adminPasswordFile, plaintext, allowedOrigins, secrets },
     data: flags.data,
     ...(await eachPort((name) => flags[name] ?? chooseAddress(defaultPorts[name], freePorts))),
     logLevel,
@@ -29,7 +30,12 @@ export async function runStandalone(flags: StartFlags, stopped: Promise<undefine
   const command = [...ownCommand, "start", "--data", data, "--log-level", logLevel];
   for (const name of portNames) command.push(`--${name}`, broker[name]);
   const [stompOn, amqpOn] = [stomp, amqp].map((address) => (address === portOff ? undefined : address));
-  for (const [flag, path] of Object.entries({ tls, "client-ca": clientCa, "admin-password-file": adminPasswordFile }))
+  for (const [flag, path] of Object.entries({
+    tls,
+    secrets,
+    "client-ca": clientCa,
+    "admin-password-file": adminPasswordFile,
+  }))
     if (path !== undefined) command.push(`--${flag}`, resolve(path));
   if (plaintext) command.push("--plaintext");
   if (allowedOrigins) command.push("--allowed-origins", allowedOrigins.join(","));

@@ -1,5 +1,6 @@
 import { Message, type Value } from "../../gen/relais/v1/message.js";
 import type { Misfortune } from "../../lib/connectors/definition.js";
+import type { MessageBatch } from "../../lib/message/opaque.js";
 import { encodeValue } from "../../lib/message/values.js";
 import type { Letter } from "./letter.js";
 
@@ -53,7 +54,7 @@ export function notesAsProperties(
 }
 
 /** It loses its expiry and its trail, so that it waits for an operator, who may send it the same way again. */
-export function putAside(letter: Letter, properties: Map<string, Value>): Buffer {
+export function putAside(letter: Letter, properties: Map<string, Value>): MessageBatch {
   try {
     return letter.encode(Message.encode({ properties }).finish());
   } catch {

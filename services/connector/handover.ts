@@ -5,6 +5,7 @@ import type { RelaisError } from "../../lib/errors/relais-error.js";
 import { asRelaisError } from "../../lib/errors/relais-error.js";
 import { sleep } from "../../lib/host/clock.js";
 import { isTemporary } from "../../lib/message/address.js";
+import type { MessageBatch } from "../../lib/message/opaque.js";
 import { promised } from "../../lib/wire/request-table.js";
 import { notesAsProperties } from "./failures.js";
 import type { Job } from "./job.js";
@@ -19,7 +20,7 @@ export class Handover {
   ) {}
 
   /** It waits for room, since giving the message back would repeat its call. */
-  async replace(held: ReceivedMessage, address: string, message: Message | Buffer): Promise<boolean> {
+  async replace(held: ReceivedMessage, address: string, message: Message | MessageBatch): Promise<boolean> {
     for (const { job } = this; ; await sleep(job.clock, retryMs)) {
       const outcome = await this.tryOnce(held, address, message);
       if (typeof outcome === "boolean") return outcome;
@@ -50,7 +51,7 @@ export class Handover {
   private async tryOnce(
     held: ReceivedMessage,
     address: string,
-    message: Message | Buffer,
+    message: Message | MessageBatch,
   ): Promise<boolean | RelaisError> {
     const { conversation } = this.job;
     const transaction = conversation.begin();

@@ -82,7 +82,7 @@ export class Intake {
   private send(address: string, element: Buffer): Promise<void> {
     const { job } = this;
     job.inProgress++;
-    return promised<void>((done) => job.conversation.send(address, element, this.load?.transaction, done)).finally(
+    return promised<void>((done) => job.conversation.send(address, [element], this.load?.transaction, done)).finally(
       () => job.inProgress--,
     );
   }

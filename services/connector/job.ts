@@ -1,4 +1,5 @@
 import { once, setMaxListeners } from "node:events";
+import { join, resolve, sep } from "node:path";
 import { setTimeout } from "node:timers/promises";
 import type { Conversation, ConversationPeer } from "../../client/conversation/conversation.js";
 import type { ConnectorCounts } from "../../gen/relais/v1/operations.js";
@@ -16,6 +17,8 @@ const leaveMsMax = 2000;
 export interface Home {
   readonly host: Host;
   readonly view: ClusterView;
+  /** If set, no file outside it is read. */
+  readonly secretsFolder: string | undefined;
   readonly needsLogin: () => boolean;
   /** With all rights. */
   converse(peer: ConversationPeer): Conversation;
@@ -106,7 +109,14 @@ export class Job<Settings = object> implements ConversationPeer {
   /** It is read anew by each run. */
   async secret(reference: Secret | undefined): Promise<string | undefined> {
     if (reference === undefined) return undefined;
-    const value = "env" in reference ? process.env[reference.env] : await readSecret(reference.file);
+    const { secretsFolder } = this.home;
+    if (
+      "file" in reference &&
+      secretsFolder !== undefined &&
+      !resolve(reference.file).startsWith(join(resolve(secretsFolder), sep))
+    )
+      throw new Error(`${reference.file} is not in ${secretsFolder}, the only folder from which secrets are read.`);
+    const value = "env" in reference ? process.env[reference.env] : await readSecret(resolve(reference.file));
     if (value) return value;
     throw new Error(
       "env" in reference ? `The variable ${quote(reference.env)} is not set.` : `${reference.file} is empty.`,

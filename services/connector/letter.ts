@@ -1,13 +1,16 @@
 import { QueuedMessage } from "../../client/message.js";
 import { Message, type Value } from "../../gen/relais/v1/message.js";
-import { checkSizes } from "../../lib/message/limits.js";
-import { byteLength, elementTag } from "../../lib/message/opaque.js";
+import { checkSizes, KiB } from "../../lib/message/limits.js";
+import type { MessageBatch } from "../../lib/message/opaque.js";
+import { byteLength, elementTag, joined } from "../../lib/message/opaque.js";
 import { bodySlot, messageField, messageSchema } from "../../lib/message/schema.js";
 import { varintSize, WireCursor, wireSized, writeVarint } from "../../lib/message/wire-cursor.js";
 
 /** The places that routes and bridges have taken a message from, with spaces between them. */
 export const trailName = "x-opt-relais-via";
 const hopsMax = 32;
+/** Below this, one copy costs less than carrying the pieces. */
+const copiedBytesMax = 8 * KiB;
 const trailKey = Buffer.from([elementTag, trailName.length, ...Buffer.from(trailName)]);
 /** They have had their effect, or would have it twice. */
 const spentFields: readonly number[] = [messageField.ttlMs, messageField.delayMs, messageField.dedupId];
@@ -67,7 +70,7 @@ export class Letter {
    * Gives it as an element of a batch, with these encoded fields added. With the time, it keeps what is left of its life.
    * Throws if its headers have grown too large.
    */
-  encode(additions: Uint8Array, nowMs?: number): Buffer {
+  encode(additions: Uint8Array, nowMs?: number): MessageBatch {
     const { expiresAtMs } = this.origin.run;
     const ttl =
       expiresAtMs === 0 || nowMs === undefined
@@ -76,19 +79,21 @@ export class Letter {
     const pieces = [...this.kept, additions, ttl];
     const size = byteLength(pieces);
     if (additions.length > 0) checkSizes(this.bodyBytes, size - this.bodyBytes);
-    const element = Buffer.allocUnsafe(1 + varintSize(size) + size);
+    const isCopied = size < copiedBytesMax;
+    const element = Buffer.allocUnsafe(1 + varintSize(size) + (isCopied ? size : 0));
     element[0] = elementTag;
     let at = writeVarint(element, 1, size);
+    if (!isCopied) return [element, ...pieces];
     for (const piece of pieces) {
       element.set(piece, at);
       at += piece.length;
     }
-    return element;
+    return [element];
   }
 
   /** The same, to be read. */
   read(additions: Uint8Array, nowMs?: number): QueuedMessage {
-    const cursor = new WireCursor(this.encode(additions, nowMs));
+    const cursor = new WireCursor(joined(this.encode(additions, nowMs)));
     cursor.at = 1;
     const end = cursor.enter(wireSized, cursor.bytes.length);
     return new QueuedMessage(cursor, cursor.at, end, this.origin);

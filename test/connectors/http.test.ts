@@ -1,4 +1,4 @@
-import { writeFileSync } from "node:fs";
+import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { eventually } from "../../scripts/launch.js";
@@ -245,6 +245,28 @@ test("a secret that is missing stops the connector, and no message", async () =>
   await send("x");
   expect((await whenIn(app, name, "failing")).fault).toBe('The variable "RELAIS_TEST_UNSET" is not set.');
   expect(await app.show(name)).toMatchObject({ ready: 1 });
+});
+
+test("with a folder for secrets, no other file is read", async () => {
+  const [home, service] = [scratch(), await serviceThat()];
+  const secrets = join(home, "secrets");
+  mkdirSync(secrets);
+  for (const path of [join(secrets, "token"), `${secrets}.key`]) writeFileSync(path, "sesame");
+  const reading = (file: string) => ({
+    type: "http",
+    from: "in",
+    url: service.url,
+    headers: { Authorization: { file } },
+  });
+  const connectors = {
+    inside: reading(`${secrets}/token`),
+    beside: reading(`${secrets}.key`),
+    above: reading(`${secrets}/../secrets.key`),
+  };
+  const admin = await (await guardedBroker({}, { connectors }, { secrets })).as("admin");
+  await whenIn(admin, "inside", "running");
+  for (const name of ["beside", "above"])
+    expect((await whenIn(admin, name, "failing")).fault).toMatch(/the only folder/);
 });
 
 test("only an administrator declares one, and a producer cannot have replies put where it likes", async () => {

@@ -21,6 +21,7 @@ spec:
             - connector
             {{- include "relais.brokerArgs" . | nindent 12 }}
             - --http=[$(POD_IP)]:7670
+            - --secrets=/etc/relais/secrets
             {{- range $values.extraArgs }}
             - {{ quote . }}
             {{- end }}
