@@ -107,3 +107,19 @@ describe.each(["amqp", "stomp"])("%s with ActiveMQ", (type) => {
     expect(bodiesOf(await whenHolding(app, `${name}.back`, 12)).map(Number)).toEqual(numbers(12));
   });
 });
+
+test("a map that ActiveMQ gives a STOMP bridge without its body stays whole among its dead letters", async () => {
+  const [app, name, other] = [await connectTo(home), freshName(), rheaClient()];
+  await bridge(app, name, { ...settingsOf("stomp", `queue:${name}`), to: name });
+  const sender = other.open_sender(name);
+  await once(sender, "sendable");
+  sender.send({
+    durable: true,
+    body: { region: "eu" },
+    subject: name,
+  });
+  expect(bodiesOf(await whenHolding(app, name, 1))).toEqual([""]);
+  const source = { address: "ActiveMQ.DLQ", filter: rhea.filter.selector(`JMSType = '${name}'`) };
+  const [{ message }] = await once(other.open_receiver({ source }), "message");
+  expect(message.body).toEqual({ region: "eu" });
+});

@@ -9,7 +9,7 @@ import { type Line, Outflow } from "../bridge/outflow.js";
 import { fingerprint } from "../fingerprint.js";
 import type { Job, Run } from "../job.js";
 import { StompConnection } from "./stomp-connection.js";
-import { addressOf, destinationOf, fromFrame, hasBrokersId, type Send, toSend } from "./stomp-messages.js";
+import { addressOf, destinationOf, fromFrame, hasBrokersId, mayLackBody, type Send, toSend } from "./stomp-messages.js";
 
 export const run: Run<BrokerSettings> = (job) => {
   const { settings, definition } = job;
@@ -71,7 +71,8 @@ function parcelOf({ settings, definition, clock }: Job<BrokerSettings>, stomp: S
     bytes,
     place: farPlace(settings, destination === undefined ? settings.remote : addressOf(destination)),
     raw: () => encodeFrame("1.2", "MESSAGE", [...headers], body),
-    acknowledge: () => stomp.send("ACK", [["id", headers.get("ack")]]),
+    // A NACK makes ActiveMQ keep the original as a dead letter.
+    acknowledge: () => stomp.send(mayLackBody(frame, stomp.server) ? "NACK" : "ACK", [["id", headers.get("ack")]]),
     read() {
       const isUnique = id && (settings.uniqueIds ?? hasBrokersId(frame, stomp.server));
       const dedupId = isUnique ? fingerprint([definition.name, destination ?? "", id]) : undefined;

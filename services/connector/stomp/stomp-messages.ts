@@ -67,3 +67,10 @@ export function hasBrokersId({ headers }: Frame, server: string): boolean {
     ![...headers.keys()].some((name) => name.startsWith("JMS_AMQP_"))
   );
 }
+
+/** ActiveMQ leaves out the body of a map, object or stream message, which then looks like an empty text. */
+export function mayLackBody({ headers, body }: Frame, server: string): boolean {
+  return (
+    server.startsWith("ActiveMQ/") && body.length === 0 && !headers.has("content-length") && !headers.has("relais-body")
+  );
+}
