@@ -1,13 +1,14 @@
-import type { Settle } from "../../gen/relais/v1/broker.js";
+import type { QueueRef, Settle } from "../../gen/relais/v1/broker.js";
 import type { RelaisError } from "../../lib/errors/relais-error.js";
 import type { Timer } from "../../lib/host/clock.js";
 import { KiB, MiB, prefetchMax, windowBytesDefault } from "../../lib/message/limits.js";
+import { runsOf } from "../../lib/message/runs.js";
 import { promised } from "../../lib/wire/request-table.js";
 import { Attachment } from "../attachment.js";
 import { type ConsumeOptions, toConsume } from "../consume-options.js";
 import type { Receiver } from "../hub.js";
 import type { ReceivedMessage, Verdict } from "../message.js";
-import { settlesOf } from "../seen.js";
+import { isSameQueue, settlesOf } from "../seen.js";
 import type { Conversation } from "./conversation.js";
 import { adoptCopy, latestCopy } from "./copies.js";
 
@@ -141,6 +142,15 @@ export class Feed implements Receiver {
     latest.verdict = "nack";
     this.attachment.settler.forget(latest);
     this.restartSoon();
+  }
+
+  /** What the peer has of this queue, and has given no verdict on. */
+  holding(queue: QueueRef | undefined): Settle | undefined {
+    if (this.sink.takesRepeats) return undefined;
+    const open = this.attachment.settler.seen
+      .all()
+      .filter(({ verdict, origin }) => verdict === undefined && isSameQueue(origin.queue, queue));
+    return { queue, runs: runsOf(open.sort((left, right) => left.sequence - right.sequence)), rollback: false };
   }
 
   pump(): void {

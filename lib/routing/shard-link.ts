@@ -37,6 +37,8 @@ export interface Attachment {
   onDelivery(delivery: ShardDelivery, batch: Buffer): void;
   /** It no longer holds what it was given. */
   onReset(): void;
+  /** It is about to be attached anew, and may bring its terms up to date. */
+  onReattach?(): void;
   /** The shard has closed it. */
   onEnded(cause: RelaisError): void;
 }
@@ -296,6 +298,7 @@ export class ShardLink {
 
   private reattach(consumer: Attached): void {
     consumer.state = "attaching";
+    consumer.attachment.onReattach?.();
     this.submitAttach(consumer, Infinity, (error) => error && !this.closed && consumer.attachment.onEnded(error));
   }
 

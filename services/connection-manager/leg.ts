@@ -11,6 +11,7 @@ export interface LegOwner {
   onDelivery(leg: Leg, delivery: ShardDelivery, batch: Buffer): void;
   onReset(leg: Leg): void;
   onEnded(leg: Leg, cause: RelaisError): void;
+  holding(queue: QueueRef | undefined): Settle | undefined;
 }
 
 /** A consumer's attachment to one shard. That gets credit only for bytes that have left this process and are paid back. */
@@ -42,6 +43,10 @@ export class Leg implements Attachment {
 
   onEnded(cause: RelaisError): void {
     this.inTurn(() => this.owner.onEnded(this, cause));
+  }
+
+  onReattach(): void {
+    this.terms.holding = this.owner.holding(this.queue);
   }
 
   grant(messages: number, wanting = false): void {

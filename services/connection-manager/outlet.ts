@@ -1,4 +1,4 @@
-import type { Event, SessionResponse } from "../../gen/relais/v1/broker.js";
+import type { Event, QueueRef, SessionResponse, Settle } from "../../gen/relais/v1/broker.js";
 import type { RelaisError } from "../../lib/errors/relais-error.js";
 import { KiB } from "../../lib/message/limits.js";
 
@@ -7,6 +7,8 @@ export interface SessionPeer {
   readonly protocol: string;
   /** Calls `flushed` once the response has left this process. */
   write(response: SessionResponse, flushed: () => void): void;
+  /** A peer in this process can say which messages of a queue a consumer still has, so that it keeps them in a failover. */
+  holding?(consumerId: number, queue: QueueRef | undefined): Settle | undefined;
   /** Whether to pass requests on. */
   setReading(reading: boolean): void;
   /** Ends the stream after what was written. */
@@ -24,7 +26,7 @@ export class Outlet {
   private callbacks: (() => void)[] = [];
   private bytes = 0;
 
-  constructor(private readonly peer: SessionPeer) {}
+  constructor(readonly peer: SessionPeer) {}
 
   emit(kind: NonNullable<Event["kind"]>, bytes = 0, flushed?: () => void): void {
     if (this.bytes + bytes > responseBytesTarget) this.flush();

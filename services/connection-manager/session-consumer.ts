@@ -1,6 +1,6 @@
 import type { Attach, ShardDelivery } from "../../gen/relais/internal/v1/requests.js";
 import { Parting } from "../../gen/relais/internal/v1/requests.js";
-import type { Consume, Credit, QueueRef } from "../../gen/relais/v1/broker.js";
+import type { Consume, Credit, QueueRef, Settle } from "../../gen/relais/v1/broker.js";
 import type { RelaisError } from "../../lib/errors/relais-error.js";
 import { asRelaisError, toFailure } from "../../lib/errors/relais-error.js";
 import { anInteger, checkValue } from "../../lib/errors/settings.js";
@@ -68,6 +68,7 @@ export class SessionConsumer implements LegOwner {
       creditBytes: this.windowBytes,
       selector: subscribe ? "" : selector,
       near: nearOf(gateway, zone),
+      holding: this.holding(undefined),
     };
     this.giveBackQuota = visitor.pass.take("consumers");
   }
@@ -152,6 +153,10 @@ export class SessionConsumer implements LegOwner {
       leg.unflushedBytes -= length;
       if (!this.closed) leg.grant(0);
     });
+  }
+
+  holding(queue: QueueRef | undefined): Settle | undefined {
+    return this.outlet.peer.holding?.(this.consume.consumerId, queue);
   }
 
   onReset(leg: Leg): void {

@@ -63,7 +63,7 @@ test("pulling consumers get each message of a clustered queue once, while its me
   expect(sorted(got)).toEqual(numbers(sent));
 });
 
-test("competing transactions move each message once, although the primary dies while they are open", async () => {
+test("competing transactions all commit, although the primary dies while they are open", async () => {
   const [from, to] = [freshName(), freshName()];
   for (const name of [from, to]) await native.admin.configure(name);
   await send(from, 0, 200);
@@ -87,16 +87,18 @@ test("competing transactions move each message once, although the primary dies w
       await stomp.ask("ACK", { transaction: "t", id: headers.ack });
       open++;
       await killed;
-      // A commit may be rolled back, which in STOMP ends the connection.
-      const failure = await stomp.ask("COMMIT", { transaction: "t" }).catch((error) => error);
-      if (failure === undefined) continue;
-      expect(failure.code).toBe("TRANSACTION_ROLLED_BACK");
-      return work(ack);
+      expect(headers.redelivered).toBe("false");
+      await stomp.ask("COMMIT", { transaction: "t" });
     }
   };
   const workers = Promise.all(["client", "client", "client-individual"].map(work));
   await expect.poll(() => open, soon).toBe(3);
   await cluster.end(await primaryOf(native, from));
+  // A consumer with room would now be given whatever the others had not got back.
+  const latecomer = await native.consume(from, { prefetch: 1 });
+  const first = await latecomer.receive();
+  expect(first.redelivered).toBe(false);
+  await Promise.all([native.send(to, first.body), first.ack(), latecomer.close()]);
   onKilled();
   await isEmptied(from);
   isOver = true;

@@ -1,5 +1,6 @@
 import { Channel } from "../../../client/channel.js";
 import { Conversation, type ConversationPeer } from "../../../client/conversation/conversation.js";
+import type { Feed } from "../../../client/conversation/feed.js";
 import type { StreamHandlers } from "../../../client/transport.js";
 import type { RelaisError } from "../../../lib/errors/relais-error.js";
 import type { Clock } from "../../../lib/host/clock.js";
@@ -29,6 +30,7 @@ export class LocalConversation extends Conversation {
     peer: ConversationPeer,
   ) {
     let session!: Session;
+    let holding: NonNullable<SessionPeer["holding"]>;
     const onEnd = (cause: RelaisError): void => {
       peer.onEnded(cause);
       channel.close(cause);
@@ -40,12 +42,17 @@ export class LocalConversation extends Conversation {
       heartbeatMs: heartbeatMsMax,
       clock: onSharedTicks(gateway),
       dial(_, handlers) {
-        session = new Session(gateway, asSessionPeer(protocol, handlers, onEnd), pass);
+        session = new Session(
+          gateway,
+          { ...asSessionPeer(protocol, handlers, onEnd), holding: (...which) => holding(...which) },
+          pass,
+        );
         return { write: (request) => session.receive(request), close: () => session.onBroken() };
       },
     });
     super(channel, peer);
     this.session = session;
+    holding = (consumerId, queue) => (this.scope.hub.consumers.get(consumerId) as Feed | undefined)?.holding(queue);
   }
 
   /** As `relais connections` shows it. */

@@ -9,7 +9,12 @@ import type { Step } from "./step.js";
 /** An exclusive consumer that lost its link, or its primary, keeps its place this long. */
 export const favouriteWaitMs = 3000;
 
+/** A new primary waits this long for consumers to say what they hold, before it gives that to others. */
+const holdersWaitMs = 300;
+
 export interface AudienceOwner {
+  /** Those that are stirred again at the next tick. */
+  readonly restless: Set<Audience>;
   /** The audiences in which a message and a consumer may meet. */
   readonly stirred: Set<Audience>;
   /** Since when consumers could reach this primary. */
@@ -49,6 +54,8 @@ export class Audience {
   leftAtMs = 0;
   /** Whether it has ever had one, under this primary. */
   wasAttended = false;
+  /** Whether one of those could keep its messages through a failover. */
+  hasHolders = false;
   /** Consumers that may have room, in the order of their turns. */
   readonly waiting = new Set<Consumer>();
   readonly filterSet: FilterSet;
@@ -143,6 +150,14 @@ export class Audience {
   dispatch(step: Step, budgetBytes: number): number {
     this.isStirred = false;
     const exists = step.state.queues.has(this.queue.id);
+    if (
+      exists &&
+      this.queue.noted.awaitsHolders &&
+      Math.abs(step.nowMs - this.owner.reachableSinceMs) < holdersWaitMs
+    ) {
+      this.owner.restless.add(this);
+      return 0;
+    }
     if (exists && this.filterSet.filters.size > 0) this.filterSet.scan(step);
     let cost = 0;
     if (exists && !this.queue.policy.deliveryPaused && !this.departure?.isPaused) {

@@ -10,7 +10,9 @@ import type { Consumer } from "./consumer.js";
 import { watchDeadline } from "./deadlines.js";
 import { fail, retry } from "./failures.js";
 import { sequencesOf } from "./queues.js";
+import { reclaim } from "./reclaim.js";
 import { addToSpans, type Step } from "./step.js";
+import { wakeMessages } from "./timers.js";
 
 /** Keeps the consumers of a primary, and takes back what they hold when they go. */
 export class Dispatcher implements AudienceOwner {
@@ -20,7 +22,7 @@ export class Dispatcher implements AudienceOwner {
   private readonly byKey = new Map<string, Consumer>();
   private readonly withDeadlines = new Set<Consumer>();
   /** Where somebody is being passed over or waited for, which ends with time alone. */
-  private readonly restless = new Set<Audience>();
+  readonly restless = new Set<Audience>();
 
   constructor(public reachableSinceMs: number) {}
 
@@ -46,12 +48,20 @@ export class Dispatcher implements AudienceOwner {
     this.release(step, earlier, Parting.UNSPECIFIED);
   }
 
-  attach(client: number, queue: Queue, terms: Attach): void {
+  attach(step: Step, client: number, queue: Queue, terms: Attach): void {
     const audience = this.audienceOf(queue);
     const consumer = audience.add(client, terms);
     this.byKey.set(terms.key, consumer);
     this.byClient.set(client, (this.byClient.get(client) ?? new Map()).set(terms.handle, consumer));
     if (queue.noted.favourite !== "") this.restless.add(audience);
+    if (terms.holding?.runs.length && audience.departure === undefined) {
+      wakeMessages(step);
+      reclaim(consumer, terms.holding.runs);
+      this.onDelivered(step, consumer);
+    }
+    audience.hasHolders ||= terms.holding !== undefined;
+    if (audience.hasHolders && audience.consumers.size > 1 && !queue.noted.awaitsHolders)
+      step.record({ $case: "queueNoted", value: { ...queue.noted, awaitsHolders: true } });
   }
 
   grant(consumer: Consumer, { bytes, messages, wanting }: Grant): void {

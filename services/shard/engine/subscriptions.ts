@@ -37,7 +37,7 @@ export class Subscriptions {
     if (queue.interest?.shared === false && this.dispatcher.audienceOf(queue).takers > 0)
       throw inUse(queue, "and is not shared");
     if (terms.exclusive && isClustered(queue)) throw notExclusive(queue);
-    this.dispatcher.attach(client, queue, terms);
+    this.dispatcher.attach(step, client, queue, terms);
     if (queue.noted.idleSinceMs !== 0) step.record({ $case: "queueNoted", value: { ...queue.noted, idleSinceMs: 0 } });
     return queue;
   }
