@@ -1,6 +1,5 @@
 import { once, setMaxListeners } from "node:events";
 import { join, resolve, sep } from "node:path";
-import { setTimeout } from "node:timers/promises";
 import type { Conversation, ConversationPeer } from "../../client/conversation/conversation.js";
 import type { ConnectorCounts } from "../../gen/relais/v1/operations.js";
 import { readSecret } from "../../lib/config/secrets.js";
@@ -103,7 +102,16 @@ export class Job<Settings = object> implements ConversationPeer {
 
   /** Ends early when the job is stopping. */
   sleep(ms: number): Promise<void> {
-    return setTimeout(ms, undefined, { signal: this.stopping }).catch(() => {});
+    return new Promise((resolve) => {
+      if (this.stopping.aborted) return resolve();
+      const wake = (): void => {
+        timer.cancel();
+        this.stopping.removeEventListener("abort", wake);
+        resolve();
+      };
+      const timer = this.clock.after(ms, wake);
+      this.stopping.addEventListener("abort", wake);
+    });
   }
 
   /** It is read anew by each run. */

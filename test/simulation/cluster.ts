@@ -31,6 +31,7 @@ export class SimCluster {
   readonly volumes = new Map<string, SimVolume>();
   readonly processes = new Map<string, SimProcess>();
   readonly pods = new Map<string, Pod>();
+  readonly gateways = new Map<string, Gateway>();
   /** Failures that no injected fault explains. */
   readonly surprises: unknown[] = [];
   private apps = 0;
@@ -104,6 +105,7 @@ export class SimCluster {
     const view = new ClusterView(host);
     if (!this.volumes.has(name)) {
       const gateway = new Gateway(host, view);
+      this.gateways.set(name, gateway);
       void host.network.listen(name, (socket) => serve(gateway, socket));
       return;
     }
