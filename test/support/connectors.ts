@@ -3,8 +3,12 @@ import { createServer, type IncomingHttpHeaders, type ServerResponse } from "nod
 import { type AddressInfo, connect, createServer as createTcpServer, type Socket } from "node:net";
 import { buffer } from "node:stream/consumers";
 import { onTestFinished } from "vitest";
+import { Channel } from "../../client/channel.js";
+import { channelSettings } from "../../client/connect.js";
+import { Conversation } from "../../client/conversation/conversation.js";
 import type { Connection } from "../../client/index.js";
 import { parseEndpoint } from "../../lib/config/endpoint.js";
+import { RelaisError } from "../../lib/errors/relais-error.js";
 import { eventually } from "../../scripts/launch.js";
 import { freeAddress } from "../../services/cli/free-ports.js";
 
@@ -63,6 +67,15 @@ export async function linkTo(target: string) {
   await link.mend();
   onTestFinished(link.cut);
   return link;
+}
+
+/** A connection as a connector has it. */
+export async function converse({ servers }) {
+  const peer = { isWritable: true, regulate() {}, onEnded() {} };
+  const conversation = new Conversation(new Channel({ ...channelSettings({ servers }), blameless: true }), peer);
+  onTestFinished(() => conversation.channel.close(new RelaisError("CLOSED", "The test is over.")));
+  await conversation.opened;
+  return conversation;
 }
 
 export async function statusOf({ admin }: Connection, name: string) {

@@ -21,9 +21,10 @@ export class TwoClusters {
   async commit(taking: OpenTransaction, giving: OpenTransaction): Promise<void> {
     const name = `${this.prefix}${this.runId}.${++this.serial}`;
     await taking.prepare(`${name}/source`);
-    await giving.prepare(`${name}/target`).catch(async (error) => {
-      // The next run would do it too, but there may be none.
-      await this.resolve("source", name, false);
+    await giving.prepare(`${name}/target`).catch(async (error: RelaisError) => {
+      // The next run would do it too, but there may be none. If the target may be prepared, the source must stay so:
+      // its rollback would be forgotten during a long outage, and then pass for a commit.
+      if (error.outcome === "refused") await this.resolve("source", name, false);
       throw error;
     });
     if (!(await this.conclude(name))) throw new Error("Another owner of the bridge has rolled its transaction back.");
