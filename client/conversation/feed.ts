@@ -25,6 +25,8 @@ export interface FeedOptions extends Omit<ConsumeOptions, "onMessage" | "concurr
   readonly pulling?: boolean;
   /** The subscription's name does not belong to the client id. */
   readonly global?: boolean;
+  /** A new selector keeps the subscription's messages. */
+  readonly amend?: boolean;
 }
 
 export interface Sink {
@@ -62,13 +64,13 @@ export class Feed implements Receiver {
   private constructor(
     private readonly conversation: Conversation,
     address: string,
-    { pulling = false, global = false, ...options }: FeedOptions,
+    { pulling = false, global = false, amend, ...options }: FeedOptions,
     private readonly sink: Sink,
   ) {
     const { channel, scope } = conversation;
     this.id = scope.hub.nextConsumerId++;
     const consume = toConsume(this.id, address, options, pulling);
-    const subscription = consume.subscription && { ...consume.subscription, global };
+    const subscription = consume.subscription && { ...consume.subscription, global, amend };
     const terms = { ...consume, pulling, subscription, windowBytes: windowBytesBeside(scope.consumers.size) };
     this.attachment = new Attachment(channel, scope, terms, () => this.pump());
     this.credit = pulling ? 0 : Infinity;

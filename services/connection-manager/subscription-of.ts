@@ -40,5 +40,6 @@ export function subscriptionOf(
       user: pass.user,
     },
     create: subscription === undefined,
+    amend: subscription?.amend,
   };
 }

@@ -17,7 +17,7 @@ export const run: Run<RelaisSettings> = async (job) => {
   const there = await dial(job);
   const name = `relais-bridge/${here.channel.clusterId}/${definition.name}`;
   const { to, remote, selector } = settings;
-  const subscription = remote.startsWith("topic:") && { subscription: name, durable: true, shared: true };
+  const subscription = remote.startsWith("topic:") && { subscription: name, durable: true, shared: true, amend: true };
   const ends: Omit<Crossing, "commit"> =
     to === undefined
       ? { ...sourceOf(job), source: here, target: there, to: [remote] }
