@@ -35,7 +35,9 @@ export async function planConnectors(
   const row = await catalog.fetch("config", configRow);
   const current: Records = new Map(Object.entries(row?.connectors ?? {}));
   const wanted = wantedRecords(current, file, merge);
-  const definitions = definitionsOf(wanted);
+  // Those that a merge does not name may be changing under another apply.
+  const definitions = definitionsOf(new Map(Array.from(wanted).filter(([name]) => file.connectors.has(name))));
+  const earlier = new Map(definitionsOf(current).map((definition) => [definition.name, definition]));
   if (wanted.size > connectorsMax) throw invalidConfig(["connectors"], `with the routes they may be ${connectorsMax}`);
   if (Buffer.byteLength(JSON.stringify({ ...row, connectors: Object.fromEntries(wanted) })) > sharedBytesMax)
     throw invalidConfig(["connectors"], "with the routes and the directory they take more than 1 MiB");
@@ -50,11 +52,12 @@ export async function planConnectors(
           const address = full.kind === "topic" ? parseAddress(rootOf(full)) : full;
           const key = formatAddress(address);
           if (!named.has(key)) await catalog.fetch("destinations", rootOf(address));
-          const config = (named.get(key)?.config ??
-            catalog.live(rootOf(address))?.[partOf(address)]?.config ??
-            {}) as object;
+          const live = catalog.live(rootOf(address))?.[partOf(address)]?.config;
+          const config = (named.get(key)?.config ?? live ?? {}) as object;
           // The shard takes a message away when its own time is up, so the queue must know where that goes.
-          const own = (stated.get(key)?.config as { expiryQueue?: string } | undefined)?.expiryQueue;
+          const given = expiryQueueIn(stated.get(key)?.config);
+          const kept = given !== null && (merge || !stated.has(key)) ? expiryQueueIn(live) : undefined;
+          const own = given ?? (kept === earlier.get(definition.name)?.queues.expired ? undefined : kept);
           const expiry = definition.type === "http" &&
             key === definition.source && { expiryQueue: own ?? definition.queues.expired };
           named.set(key, {
@@ -68,7 +71,7 @@ export async function planConnectors(
     async commit() {
       for (const definition of definitions) {
         const { name, source, settings } = definition;
-        const accepted = settingOf(current.get(name), "accepting");
+        const accepted = earlier.get(name)?.source !== source || settingOf(current.get(name), "accepting");
         if (source?.startsWith("subscription:")) await subscribeFor(gateway, definition, asker);
         else if (source !== undefined && (settings.accepting ?? true) !== accepted)
           await pause(gateway, { address: source, sending: accepted, delivery: undefined }, asker);
@@ -82,6 +85,14 @@ export async function planConnectors(
         for (const { source = "" } of definitionsOf(after)) retired.delete(source);
         return { connectors: Object.fromEntries(after), retired: Object.fromEntries(retired) };
       });
+      // An apply that ran beside this one may have changed or removed a subscription before the record was written.
+      const latest = Object.entries((await catalog.fetch("config", configRow))?.connectors ?? {});
+      const changed = latest.filter(
+        ([name]) =>
+          file.connectors.has(name) && !isDeepStrictEqual(current.get(name)?.config, wanted.get(name)?.config),
+      );
+      for (const definition of definitionsOf(new Map(changed)))
+        if (definition.source?.startsWith("subscription:")) await subscribeFor(gateway, definition, asker);
       return removeRetired(gateway, asker);
     },
   };
@@ -89,6 +100,10 @@ export async function planConnectors(
 
 function definitionsOf(records: Records): ConnectorDefinition[] {
   return Array.from(records, ([name, record]) => defineConnector(name, record));
+}
+
+function expiryQueueIn(config: unknown): string | null | undefined {
+  return (config as { expiryQueue?: string | null } | undefined)?.expiryQueue;
 }
 
 function settingOf(record: Pick<ConnectorRecord, "config"> | undefined, name: "accepting" | "sending"): boolean {

@@ -113,7 +113,11 @@ export async function removeRetired(gateway: Gateway, asker: Asker): Promise<str
       const { consumers = 0, inFlight = 0, locked = 0 } = (await look(address)) ?? {};
       return consumers + inFlight + locked > 0;
     };
-    while ((await isInUse()) && clock.nowMs() < deadlineMs) await sleep(clock, retirePollMs);
+    // Another apply may bring its connector back.
+    const isRetired = async (): Promise<boolean> =>
+      Object.hasOwn((await gateway.catalog.fetch("config", configRow))?.retired ?? {}, address);
+    while ((await isInUse()) && (await isRetired()) && clock.nowMs() < deadlineMs) await sleep(clock, retirePollMs);
+    if (!(await isRetired())) continue;
     if (await isInUse()) {
       changes.push(`${address} is still in use, and goes on collecting until the next apply`);
       continue;
@@ -124,6 +128,7 @@ export async function removeRetired(gateway: Gateway, asker: Asker): Promise<str
       if (ready + delayed > 0) count += await moveAll(gateway, own, leftover, asker);
     }
     if (count > 0) changes.push(`move ${count} undelivered messages of ${address} to ${leftover}`);
+    if (!(await isRetired())) continue;
     await gateway.unsubscribe({ address }, asker);
     await updateShared(gateway, asker, ({ retired: { [address]: _, ...retired } = {} }) => ({ retired }));
   }
