@@ -1,5 +1,6 @@
 import type { Conversation } from "../../client/conversation/conversation.js";
 import type { FeedOptions } from "../../client/conversation/feed.js";
+import { timerMsMax } from "../../lib/errors/settings.js";
 import type { Job } from "./job.js";
 
 /** A shard gives a silent link up after 10 s. */
@@ -9,7 +10,9 @@ const pollMs = 50;
 /** What a connector that sends messages out consumes. A subscription has the selector already. */
 export function sourceOf({ definition, settings }: Job<{ selector?: string }>): { from: string; options: FeedOptions } {
   const from = definition.source as string;
-  return { from, options: { selector: from.startsWith("queue:") ? settings.selector : undefined } };
+  const selector = from.startsWith("queue:") ? settings.selector : undefined;
+  // Calls have their own timeouts. A queue's deadline would give away, or dead-letter, a message that is being delivered.
+  return { from, options: { selector, ackDeadlineMs: timerMsMax } };
 }
 
 /**

@@ -98,7 +98,7 @@ function offerFollowUps(step: Step, consumer: Consumer, take: Take): boolean {
 export function addToRuns(runs: Run[], chunk: Chunk, slot: number, deliveries: number): void {
   const firstSequence = chunk.firstSequence + slot;
   const deliveryCount = Math.min((chunk.deliveryCounts[slot] as number) + deliveries, 0xffff_ffff);
-  const expiresAtMs = chunk.expiresAtMs?.[slot] ?? 0;
+  const expiresAtMs = chunk.expiryOf(slot);
   const dueAtMs = chunk.dueAtMs?.[slot] ?? 0;
   const priority = chunk.priorities[slot] as number;
   const label = chunk.labels?.[slot];

@@ -19,12 +19,12 @@ export function wakeMessages(step: Step): void {
 
 /** Returns how many messages expired. */
 function wakeChunk(step: Step, chunk: Chunk): number {
-  const { queue, dueAtMs, expiresAtMs } = chunk;
+  const { queue, dueAtMs } = chunk;
   const expired: Span[] = [];
   let nextAtMs = Infinity;
   for (let slot = 0; slot < slotsPerChunk; slot++) {
     if (!chunk.isFree(slot)) continue;
-    const expiry = expiresAtMs?.[slot] || Infinity;
+    const expiry = chunk.expiryOf(slot) || Infinity;
     const due = chunk.states[slot] === delayed ? (dueAtMs?.[slot] as number) : Infinity;
     if (expiry <= step.nowMs) addToSpans(expired, chunk.firstSequence + slot);
     else if (due > step.nowMs) nextAtMs = Math.min(nextAtMs, due, expiry);

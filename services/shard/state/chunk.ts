@@ -110,8 +110,14 @@ export class Chunk implements Scheduled {
     this.labels[slot] = label;
   }
 
-  isExpired(slot: number, nowMs: number): boolean {
+  /** 0 for never. A message that work has begun on does not expire, or it would pass for one that nobody has had. */
+  expiryOf(slot: number): number {
     const expiresAtMs = this.expiresAtMs?.[slot] ?? 0;
+    return this.begun?.[slot] === 1 && expiresAtMs !== superseded ? 0 : expiresAtMs;
+  }
+
+  isExpired(slot: number, nowMs: number): boolean {
+    const expiresAtMs = this.expiryOf(slot);
     return expiresAtMs !== 0 && expiresAtMs <= nowMs;
   }
 
@@ -125,7 +131,7 @@ export class Chunk implements Scheduled {
   nextTimeOf(slot: number): number {
     if (!this.isFree(slot) || this.queue.outbox !== undefined) return Infinity;
     const dueAtMs = this.states[slot] === delayed ? (this.dueAtMs?.[slot] as number) : Infinity;
-    return Math.min(dueAtMs, this.expiresAtMs?.[slot] || Infinity);
+    return Math.min(dueAtMs, this.expiryOf(slot) || Infinity);
   }
 
   beforeChange(): void {
