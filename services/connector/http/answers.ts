@@ -4,24 +4,29 @@ import { SaxesParser } from "saxes";
 import type { QueuedMessage } from "../../../client/message.js";
 import type { Message } from "../../../gen/relais/v1/message.js";
 import { checkJson } from "../../../lib/message/check-json.js";
-import { KiB } from "../../../lib/message/limits.js";
 import { bodyFromBytes, kindOfMediaType } from "../../../lib/message/text-body.js";
 import { encodeValue } from "../../../lib/message/values.js";
 import { Fault, Setback } from "../failures.js";
 import type { Answer } from "./call.js";
+import { excerptOf } from "./excerpt.js";
 
 const soapNamespaces = ["http://schemas.xmlsoap.org/soap/envelope/", "http://www.w3.org/2003/05/soap-envelope"];
-/** A fault is the first thing in its body, and a note shows no more. */
-const inspectedBytesMax = 64 * KiB;
 /** A proxy says that it does not know what the service did. */
 const unknownStatuses = [502, 504];
 
 /** Throws unless the service has taken the message. */
-export function judge(answer: Answer, faultStatuses: readonly number[] | undefined, nowMs: number): void {
+export async function judge(
+  answer: Answer,
+  faultStatuses: readonly number[] | undefined,
+  nowMs: number,
+): Promise<void> {
   const { status, headers, body } = answer;
-  const isSoap = /xml/i.test(headerOf(answer, "content-type")) && isSoapFault(body?.subarray(0, inspectedBytesMax));
+  const isXml = /xml/i.test(headerOf(answer, "content-type"));
+  if (status < 300 && !isXml) return;
+  const reply = await excerptOf(body, headerOf(answer, "content-encoding"));
+  const isSoap = isXml && isSoapFault(reply);
   if (status < 300 && !isSoap) return;
-  const notes = { status, reply: body?.toString("utf8", 0, inspectedBytesMax) };
+  const notes = { status, reply };
   const cause = `The service has answered with ${isSoap ? "a SOAP fault" : `the status ${status}`}.`;
   const isFault =
     faultStatuses?.includes(status) ?? (isSoap || (status >= 400 && status < 500 && status !== 408 && status !== 429));
@@ -33,9 +38,8 @@ export function judge(answer: Answer, faultStatuses: readonly number[] | undefin
 }
 
 export function toReply(answer: Answer, request: QueuedMessage): Message {
-  const { status, body } = answer;
-  if (body === undefined)
-    throw new Fault("The service has taken the message, but its reply is larger than 16 MiB.", { status });
+  const { status, body, isWhole } = answer;
+  if (!isWhole) throw new Fault("The service has taken the message, but its reply is larger than 16 MiB.", { status });
   const [contentType, contentEncoding] = [headerOf(answer, "content-type"), headerOf(answer, "content-encoding")];
   const { identity, correlation, annotations } = request.content;
   const own: Message["correlation"] =
@@ -71,8 +75,8 @@ function isJson(bytes: Buffer): boolean {
   }
 }
 
-function isSoapFault(xml: Buffer | undefined): boolean {
-  if (!xml?.includes("Fault")) return false;
+function isSoapFault(xml: string): boolean {
+  if (!xml.includes("Fault")) return false;
   const [parser, path] = [new SaxesParser({ xmlns: true }), [] as string[]];
   let isFault = false;
   parser.on("opentag", ({ local, uri }) => {
@@ -81,6 +85,6 @@ function isSoapFault(xml: Buffer | undefined): boolean {
   });
   parser.on("closetag", () => path.pop());
   parser.on("error", () => {});
-  parser.write(xml.toString());
+  parser.write(xml);
   return isFault;
 }

@@ -7,15 +7,18 @@ import { Setback } from "../failures.js";
 export interface Answer {
   readonly status: number;
   readonly headers: IncomingHttpHeaders;
-  /** Undefined if it is too large for a message. */
-  readonly body: Buffer | undefined;
+  readonly body: Buffer;
+  /** False if the body is too large for a message, and so is cut short. */
+  readonly isWhole: boolean;
 }
+
+type Head = Pick<Answer, "status" | "headers">;
 
 /** It rejects with a `Setback`, which tells whether the service may have got the request. */
 export function call(pool: Dispatcher, request: Dispatcher.DispatchOptions, timeoutMs: number): Promise<Answer> {
   return new Promise((resolve, reject) => {
     const chunks: Buffer[] = [];
-    let [bytes, head]: [number, Omit<Answer, "body"> | undefined] = [0, undefined];
+    let [bytes, head]: [number, Head | undefined] = [0, undefined];
     let begun: Dispatcher.DispatchController | undefined;
     let late: Setback | undefined;
     const timer = setTimeout(() => {
@@ -25,9 +28,9 @@ export function call(pool: Dispatcher, request: Dispatcher.DispatchOptions, time
       reject(late);
       begun?.abort(late);
     }, timeoutMs);
-    const end = (body: Buffer | undefined): void => {
+    const end = (isWhole: boolean): void => {
       clearTimeout(timer);
-      resolve({ ...(head as Omit<Answer, "body">), body });
+      resolve({ ...(head as Head), body: Buffer.concat(chunks), isWhole });
     };
     pool.dispatch(request, {
       onRequestStart(controller) {
@@ -41,11 +44,11 @@ export function call(pool: Dispatcher, request: Dispatcher.DispatchOptions, time
         bytes += chunk.length;
         if (bytes <= bodyBytesMax) chunks.push(chunk);
         else {
-          end(undefined);
+          end(false);
           controller.abort(new Error("The answer is too large."));
         }
       },
-      onResponseEnd: () => end(Buffer.concat(chunks)),
+      onResponseEnd: () => end(true),
       onResponseError(_, error) {
         clearTimeout(timer);
         reject(

@@ -38,7 +38,7 @@ export const run: Run<HttpSettings> = async (job) => {
       body: bodyToBytes(message.content.body),
     };
     const answer = await call(pool, request, timeout);
-    judge(answer, settings.faultStatuses, job.clock.nowMs());
+    await judge(answer, settings.faultStatuses, job.clock.nowMs());
     return message.replyTo === undefined ? undefined : toReply(answer, message);
   };
   const retry = { retries: defaults.retries, ...settings.retry };
