@@ -61,6 +61,8 @@ export class Job<Settings = object> implements ConversationPeer {
     readonly home: Home,
     readonly definition: ConnectorDefinition<Settings>,
     private readonly counts: ConnectorCounts,
+    /** How many runs have ended over a thing on the far side. The next run gets it. */
+    readonly strikes = new Map<string, number>(),
   ) {
     this.settings = definition.settings;
     this.clock = home.host.clock;

@@ -15,6 +15,7 @@ const noBytes = new Uint8Array(0);
 /** Keeps one connector running as its record says, for as long as this worker owns it. */
 export class Supervisor {
   private readonly counts = ConnectorCounts.decode(noBytes);
+  private readonly strikes = new Map<string, number>();
   private wanted: ConnectorRecord | undefined;
   private job: Job | undefined;
   private working: Promise<void> | undefined;
@@ -80,7 +81,7 @@ export class Supervisor {
     const definition: ConnectorDefinition = defineConnector(this.name, record);
     const { run } = await kinds[definition.type]();
     if (record !== this.wanted) return undefined;
-    const job = new Job(this.home, definition, this.counts);
+    const job = new Job(this.home, definition, this.counts, this.strikes);
     this.job = job;
     const running = job.conversation.opened.then(() => run(job as Job<never>)).catch((error) => job.fail(error));
     await Promise.race([running, job.whenStopping]);

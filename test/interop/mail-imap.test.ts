@@ -122,18 +122,23 @@ test("an oversized or unparsable mail is reported and never deleted", async () =
   await expect.poll(server.flags, { timeout: 30_000 }).toEqual(["taken", "taken"]);
 });
 
-test("a mail that the server cannot read holds nothing up, and comes once it can", async () => {
-  const server = await dovecot("imap_fetch_failure = no-after");
-  await server.add([mail("locked")], ["\\Seen"]);
-  const file = join(server.maildir, readdirSync(server.maildir)[0]);
-  chmodSync(file, 0);
-  await server.add([mail("fine")]);
-  const { app, name, taken } = await connectorTo(server, { poll: "100ms" });
-  expect((await whenIn(app, name, "failing")).fault).toMatch(/UID 1/);
-  chmodSync(file, 0o600);
-  expect((await taken(2)).map(({ properties }) => properties.subject)).toEqual(["fine", "locked"]);
-  await whenIn(app, name, "running");
-});
+test.each(["no-after", "disconnect-immediately"])(
+  "a mail that the server cannot read holds nothing up, and comes once it can (%s)",
+  async (failure) => {
+    const server = await dovecot(`imap_fetch_failure = ${failure}`);
+    await server.add([mail("locked")], ["\\Seen"]);
+    const file = join(server.maildir, readdirSync(server.maildir)[0]);
+    chmodSync(file, 0);
+    await server.add([mail("fine")]);
+    const { app, name, taken } = await connectorTo(server, { poll: "100ms" });
+    await eventually(async () => /UID 1/.test((await whenIn(app, name, "failing")).fault));
+    await server.add([mail("later")]);
+    await eventually(async () => (await app.show(name)).ready === 2);
+    chmodSync(file, 0o600);
+    expect((await taken(3)).map(({ properties }) => properties.subject)).toEqual(["fine", "later", "locked"]);
+    await whenIn(app, name, "running");
+  },
+);
 
 test("a server that goes silent during IDLE is given up", async () => {
   const server = await dovecot();

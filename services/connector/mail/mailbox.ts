@@ -7,6 +7,7 @@ import { accessTo } from "../server-access.js";
 
 const uidsPerSearch = 50_000;
 const excerptBytes = 64 * KiB;
+const strikesMax = 3;
 const byUid = { uid: true };
 
 export interface Fetched {
@@ -29,6 +30,8 @@ export class Mailbox {
     readonly uidValidity: string,
     /** Undefined if the server keeps none. */
     private readonly keyword: string | undefined,
+    /** Dovecot refuses a mail that it cannot read by ending the connection. */
+    private readonly strikes: Map<string, number>,
   ) {}
 
   static async open(job: Job<ImapSettings>, onArrival: () => void): Promise<Mailbox> {
@@ -54,19 +57,26 @@ export class Mailbox {
       throw new Error("The server lacks UIDPLUS, so removing one mail could remove others. Set afterwards to mark.");
     if (moveTo !== undefined && !(await client.status(moveTo, { messages: true }).catch(() => false)))
       await client.mailboxCreate(moveTo).catch(explain);
-    return new Mailbox(client, settings, path, String(uidValidity), canMark ? keyword : undefined);
+    return new Mailbox(client, settings, path, String(uidValidity), canMark ? keyword : undefined, job.strikes);
   }
 
   /** The unmarked mails that it has not given before, oldest first. */
   async *news(): AsyncGenerator<number> {
     await this.client.noop();
-    yield* Array.from(this.withheld);
+    yield* Array.from(this.withheld).sort((one, other) => this.strikesOf(one) - this.strikesOf(other));
     if (!this.client.mailbox || this.client.mailbox.exists === 0) return;
     const [last = 0] = await this.search({ seq: "*" });
     if (this.nextUid === 1) [this.nextUid = 1] = await this.search({ seq: "1" });
     while (this.nextUid <= last) {
       const end = Math.min(this.nextUid + uidsPerSearch, last);
-      yield* await this.search({ uid: `${this.nextUid}:${end}`, ...(this.keyword && { unKeyword: this.keyword }) });
+      const uids = await this.search({
+        uid: `${this.nextUid}:${end}`,
+        ...(this.keyword && { unKeyword: this.keyword }),
+      });
+      for (const uid of uids) {
+        if (this.strikesOf(uid) < strikesMax) yield uid;
+        else this.withheld.add(uid);
+      }
       this.nextUid = end + 1;
     }
   }
@@ -74,14 +84,14 @@ export class Mailbox {
   /** It stays unread. Undefined if it has gone or is withheld. */
   async fetch(uid: number, bytesMax: number): Promise<Fetched | undefined> {
     this.withheld.delete(uid);
+    this.strikes.set(this.keyOf(uid), this.strikesOf(uid) + 1);
     const { size = 0 } = await this.ask(uid, { size: true });
     // Some servers only estimate the size.
     const maxLength = size > bytesMax ? excerptBytes : bytesMax + 1;
     const { source } = await this.ask(uid, { source: { start: 0, maxLength } });
-    if (!source?.length) {
-      if ((await this.search({ uid: String(uid) })).length > 0) this.withheld.add(uid);
-      return undefined;
-    }
+    if (!source?.length && (await this.search({ uid: String(uid) })).length > 0) this.withheld.add(uid);
+    this.strikes.delete(this.keyOf(uid));
+    if (!source?.length) return undefined;
     const isWhole = Math.max(size, source.length) <= bytesMax;
     return { size, isWhole, source: isWhole ? source : source.subarray(0, excerptBytes) };
   }
@@ -97,6 +107,14 @@ export class Mailbox {
           ? await client.messageDelete(range, byUid)
           : keyword === undefined || (await client.messageFlagsAdd(range, [keyword], byUid));
     if (!isDone) throw new Error(`The server would not ${settings.afterwards ?? "mark"} the mail with the UID ${uid}.`);
+  }
+
+  private keyOf(uid: number): string {
+    return `${this.path} ${this.uidValidity} ${uid}`;
+  }
+
+  private strikesOf(uid: number): number {
+    return this.strikes.get(this.keyOf(uid)) ?? 0;
   }
 
   private async ask(uid: number, query: FetchQueryObject): Promise<Partial<FetchMessageObject>> {
