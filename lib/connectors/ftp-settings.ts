@@ -1,5 +1,5 @@
 import type { z } from "zod";
-import { duration, section } from "../config/schema.js";
+import { duration, flag, section } from "../config/schema.js";
 import { timerMsMax } from "../errors/settings.js";
 import { checkSecurity, maxSize, oneOf, type ServerSettings, serverShape } from "./server-settings.js";
 import { connectorSchema, line, paceShape, retrySettings, waitTime } from "./settings.js";
@@ -11,6 +11,7 @@ const folderShape = { ...serverShape("ftp"), folder: line };
 const outShape = {
   ...paceShape,
   retry: retrySettings,
+  tag: flag,
   source: section(folderShape)
     .refine(({ url, folder }) => url !== undefined && folder !== undefined, "it needs url and folder")
     .superRefine(checkSecurity) as z.ZodType<FolderSettings>,
@@ -28,6 +29,10 @@ const inShape = {
 
 export const ftpSchema = connectorSchema({ ...folderShape, ...outShape, ...inShape }, "url")
   .superRefine(checkSecurity)
+  .refine(
+    ({ tag, concurrency = 1 }) => tag !== false || concurrency === 1,
+    "without a tag, concurrency must be 1, or two files could get one name",
+  )
   .superRefine((settings, context) => {
     const [foreign, way] = settings.from === undefined ? [outShape, "from"] : [inShape, "to"];
     for (const name of Object.keys(foreign).filter((each) => each in settings))

@@ -23,6 +23,7 @@ test.each([
   [{ to: "q", url: "ftp://files.example/in" }, /only a host and a port/],
   [{ to: "q", folder: "a\r\nDELE b" }, /line breaks/],
   [{ to: "q", maxSize: "17MiB" }, /at most 16MiB/],
+  [{ from: "q", tag: false, concurrency: 2 }, /concurrency must be 1/],
   [{ from: "q", marker: ".ready" }, /only a connector with to/],
   [{ from: "q", source: { url: "ftp://files.example" } }, /needs url and folder/],
 ])("bad settings are refused: %j", (settings, cause) => {

@@ -1,5 +1,14 @@
 import { createHash, randomBytes } from "node:crypto";
-import { appendFileSync, existsSync, mkdirSync, readdirSync, readFileSync, utimesSync, writeFileSync } from "node:fs";
+import {
+  appendFileSync,
+  existsSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  utimesSync,
+  writeFileSync,
+} from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { eventually } from "../../scripts/launch.js";
@@ -228,4 +237,34 @@ test("with the server down and the connectors killed, each message is one file a
       .sort(),
   ).toEqual(texts);
   expect((await contentOf(own.app, "in")).map(textOf).sort()).toEqual(texts);
+});
+
+test("without a tag a file has its exact name, and waits for one of that name to be taken away", async () => {
+  const server = await vsftpd();
+  const { app, name, taken } = await connectorTo(server, "from", {
+    tag: false,
+    retry: { interval: "50ms", factor: 1, retries: 1000 },
+  });
+  for (const [body, filename] of [
+    ["one", "a.csv"],
+    ["two", "a.csv"],
+    ["out", "../a.csv"],
+  ])
+    await app.send(name, body, { properties: { filename } });
+  expect((await taken(1, ".fault"))[0].body).toBe("out");
+  expect([server.names().filter((each) => !each.endsWith(".part")), String(server.read("a.csv"))]).toEqual([
+    ["a.csv"],
+    "one",
+  ]);
+  rmSync(join(server.root, "a.csv"));
+  await whenEmpty(app, name);
+  expect(String(server.read("a.csv"))).toBe("two");
+});
+
+test("without a tag nothing is overwritten on a server that hides its files", async () => {
+  const server = await vsftpd("none", "cmds_denied=SIZE");
+  server.write("a.csv", "theirs");
+  const { app, name, taken } = await connectorTo(server, "from", { tag: false });
+  await app.send(name, "mine", { properties: { filename: "a.csv" } });
+  expect([(await taken(1, ".fault"))[0].body, String(server.read("a.csv"))]).toEqual(["mine", "theirs"]);
 });

@@ -12,7 +12,7 @@ import type { Job } from "../job.js";
 import { readJsonBody } from "../json-body.js";
 import type { Lines } from "../lines.js";
 import { type Folder, isRefusal, linesTo, unlessRefused } from "./folder.js";
-import { taggedName, toWire } from "./names.js";
+import { isPortableName, taggedName, toWire } from "./names.js";
 import { Gauge, measure, type Reference, reference, referenceType } from "./reference.js";
 
 const retriesDefault = 10;
@@ -25,18 +25,23 @@ export async function sendFiles(job: Job<FtpSettings>): Promise<void> {
   const deliver = async (message: QueuedMessage, position: Position): Promise<void> => {
     const body = bodyToBytes(message.content.body);
     const file = message.type === referenceType ? readJsonBody(referenceType, reference, body) : undefined;
-    const wish = message.properties.filename ?? file?.name ?? `message.${endings[message.bodyKind] ?? "json"}`;
-    const [name, size] = [
-      toWire(taggedName(String(wish), fingerprintOf(message, position, body))),
-      file?.size ?? body.length,
-    ];
+    const [wish, size] = [message.properties.filename ?? file?.name, file?.size ?? body.length];
+    const fallback = `message.${endings[message.bodyKind] ?? "json"}`;
+    const isExact = settings.tag === false && wish !== undefined;
+    if (isExact && !isPortableName(String(wish)))
+      throw new Fault(`${quote(String(wish))} is not safe as a file's name.`);
+    const name = toWire(
+      isExact ? String(wish) : taggedName(String(wish ?? fallback), fingerprintOf(message, position, body)),
+    );
     const present = await targets.use((target) => target.sizeOf(name));
+    // Without a tag, even a file with the same content may be another message's.
+    if (present !== undefined && isExact) throw nameTaken();
     if (present === size) return;
     if (present !== undefined) throw new Fault("Another file has its name.");
     // Each attempt has its own, so that an owner that was frozen cannot write into its successor's.
     const draft = `${prefix}${randomUUID()}.part`;
     const put = (write: (target: Folder) => Promise<void>): Promise<void> =>
-      targets.use((target) => write(target).then(() => publish(target, draft, name, size), blameSize));
+      targets.use((target) => write(target).then(() => publish(target, draft, name, size, isExact), blameSize));
     try {
       if (file === undefined) return await put((target) => target.write(draft, Readable.from([body])));
       if (sources === undefined) throw new Fault("It refers to a file, but the connector has no source.");
@@ -63,9 +68,17 @@ function blameSize(error: unknown): never {
   throw new Setback("error", `The server has no room for it: ${error.message}`, { notes: { status: error.code } });
 }
 
-async function publish(target: Folder, draft: string, name: string, size: number): Promise<void> {
-  const stored = (await target.sizeOf(draft)) ?? size;
-  if (stored !== size) throw new Setback("error", `The server has stored ${stored} of ${size} bytes.`);
+function nameTaken(): Setback {
+  return new Setback("error", "A file of its name is still there.");
+}
+
+async function publish(target: Folder, draft: string, name: string, size: number, isExact: boolean): Promise<void> {
+  const stored = await target.sizeOf(draft);
+  if ((stored ?? size) !== size) throw new Setback("error", `The server has stored ${stored} of ${size} bytes.`);
+  if (isExact && stored === undefined)
+    throw new Fault("The server does not tell which files it has, so a name without a tag could overwrite one.");
+  // A rename overwrites, and the upload has taken time.
+  if (isExact && (await target.sizeOf(name)) !== undefined) throw nameTaken();
   const refusal = await target.rename(draft, name);
   if (refusal === undefined) return;
   const [cause, notes] = [`The server has refused its name: ${refusal.message}`, { status: refusal.code }];
