@@ -2,6 +2,7 @@ import { expect, test } from "vitest";
 import { eventually } from "../../scripts/launch.js";
 import { bodiesOf, connectTo, freshName, take, useBroker } from "../support/broker.js";
 import { contentOf, declare, serviceThat, whenIn } from "../support/connectors.js";
+import { denial, guardedBroker } from "../support/logins.js";
 
 const broker = useBroker();
 const merge = { merge: true };
@@ -65,4 +66,18 @@ test.each(["queue", "topic"])("a route whose %ss were deleted works again after 
   await app.admin.apply({ routes }, merge);
   await app.send(`${kind}:${name}`, "again");
   expect(bodiesOf(await take(await app.consume(`${name}.out`), 1))).toEqual(["again"]);
+});
+
+test("a user who may consume a route's topic can neither take from its subscription nor replace it", async () => {
+  const routes = { audit: { from: "topic:sales", to: "log", sending: false } };
+  const { as } = await guardedBroker({ shop: { rights: { consume: ["topic:sales"] } } }, { routes });
+  const [admin, shop] = [await as("admin"), await as("shop", { clientId: "relais" })];
+  await admin.send("topic:sales", "kept");
+  const [, subscription] = (await admin.show("topic:sales")).subscriptions[0].address.split("/");
+  for (const selector of ["", "other"])
+    await expect(
+      shop.consume("topic:sales", { subscription, durable: true, shared: true, selector }),
+    ).rejects.toMatchObject(denial);
+  await admin.admin.startConnector("audit");
+  expect(bodiesOf(await take(await admin.consume("log"), 1))).toEqual(["kept"]);
 });

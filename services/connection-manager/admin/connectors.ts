@@ -17,6 +17,8 @@ import { show } from "./show.js";
 import { sift } from "./walks.js";
 
 const retirePollMs = 50;
+/** No user can have this name. Without an owner, whoever may consume the topic could take or delete the backlog. */
+const subscriptionOwner = "(connector)";
 
 export async function listConnectors(
   gateway: Gateway,
@@ -92,7 +94,7 @@ export async function subscribeFor(
   asker: Asker,
 ): Promise<void> {
   const [address, { from: pattern = "", selector = "" }] = [source as string, settings];
-  const interest = { pattern, selector, noLocal: "", durable: true, shared: true, user: "" };
+  const interest = { pattern, selector, noLocal: "", durable: true, shared: true, user: subscriptionOwner };
   await withFreshRoute(gateway, parseAddress(pattern, true), false, asker, async ({ layout, target }) => {
     const existing = await gateway.locate(parseAddress(address), asker.timeoutMs).catch(unlessNotFound);
     const shard = existing?.layout.members[0] ?? ownerOf(futureOf(layout), address);
