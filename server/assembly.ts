@@ -78,6 +78,7 @@ export class Assembly {
   join(host: Host): ClusterView {
     const view = new ClusterView(host);
     this.cluster = { host, view };
+    view.firstListing.then(() => view.checkFormat()).catch(this.fail);
     this.atStop(() => {
       view.close();
       return host.coordinator.close();

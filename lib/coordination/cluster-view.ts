@@ -231,6 +231,7 @@ export class ClusterView {
     const deadlineMs = this.host.clock.nowMs() + timeoutMs;
     for (let pauseMs = 10; ; pauseMs = Math.min(pauseMs * 2, 250)) {
       if (this.isLost) throw new RelaisError("UNAVAILABLE", recordsLost);
+      this.checkFormat();
       let cause = "the key is gone";
       try {
         const stored = await this.host.coordinator.swap(`${table}/${name}`, revision, JSON.stringify(value));

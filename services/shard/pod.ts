@@ -11,6 +11,7 @@ import type { Host } from "../../lib/host/host.js";
 import type { Listener, Socket } from "../../lib/host/network.js";
 import { MiB } from "../../lib/message/limits.js";
 import { Link, wireVersion } from "../../lib/wire/link.js";
+import { checkFormats } from "./check-formats.js";
 import { awaitLeave } from "./departure.js";
 import { Informant } from "./recovery/inquiry.js";
 import { RecordsCopy } from "./recovery/records-copy.js";
@@ -100,7 +101,9 @@ export class Pod {
   private async join(address: string): Promise<void> {
     const { host, view } = this;
     const { name, directory, zone = "" } = this.settings;
+    await checkFormats(host.disk, directory);
     await view.firstListing;
+    view.checkFormat();
     if (this.stopping) return;
     this.informant = new Informant(host, view, name, (shard) => this.report(shard));
     await claimVolume(host, view, directory, name, () => this.stopping);
