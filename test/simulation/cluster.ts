@@ -118,7 +118,7 @@ export class SimCluster {
       segmentBytes,
     });
     pod.onFailure = (error) => {
-      if (!String(error).includes("EIO")) this.surprises.push(error);
+      if (!/EIO|ENOSPC/.test(String(error))) this.surprises.push(error);
       void pod.stop().then(() => process.die());
     };
     this.pods.set(name, pod);
@@ -143,6 +143,7 @@ export class SimCluster {
 
   async connect(timeoutMs = 3_600_000, clientId = "", zone = "") {
     const process = new SimProcess(this.world, `app-${this.apps++}`);
+    this.processes.set(process.name, process);
     const servers = this.world.chance(0.5) ? this.managerNames : this.managerNames.toReversed();
     const dial = dialer(this.network.attach(process));
     const settings = {

@@ -1,4 +1,4 @@
-import { expect, test } from "vitest";
+import { expect } from "vitest";
 import { ConnectorCounts } from "../../gen/relais/v1/operations.js";
 import { defineConnector } from "../../lib/connectors/definition.js";
 import { Pass } from "../../services/connection-manager/access/pass.js";
@@ -13,7 +13,7 @@ import { numbers } from "../support/broker.js";
 import { contentOf } from "../support/connectors.js";
 import { type SimCluster, simulate } from "./cluster.js";
 import { injectFaults } from "./faults.js";
-import { seeds } from "./seeds.js";
+import { forSeeds } from "./seeds.js";
 
 /** Every connection manager runs the connector at once, and through all faults: safety must not rest on the lease. */
 function runEverywhere(cluster: SimCluster, record, run: (job: Job<never>) => Promise<void>) {
@@ -77,7 +77,7 @@ async function carry(cluster: SimCluster, queues: string[], start: () => void) {
   return { all: numbers(sent), contents };
 }
 
-test.each(seeds(6))("under random faults a route gives each target each message once: seed %i", (seed) =>
+forSeeds(6)("under random faults a route gives each target each message once: seed %i", (seed) =>
   simulate(seed, async (cluster) => {
     const record = { section: "routes", config: { from: "in", to: ["left", "right"] } };
     const { all, contents } = await carry(cluster, ["left", "right"], () => runEverywhere(cluster, record, route));
@@ -85,7 +85,7 @@ test.each(seeds(6))("under random faults a route gives each target each message 
   }),
 );
 
-test.each(seeds(6))("under random faults a bridge's two-phase commit moves each message once: seed %i", (seed) =>
+forSeeds(6)("under random faults a bridge's two-phase commit moves each message once: seed %i", (seed) =>
   simulate(seed, async (cluster, world) => {
     const bridge = async (job: Job) => {
       const ends = { source: job.conversation, target: job.home.converse(job) };
@@ -107,7 +107,7 @@ test.each(seeds(6))("under random faults a bridge's two-phase commit moves each 
   }),
 );
 
-test.each(seeds(6))(
+forSeeds(6)(
   "under random faults a call that is not idempotent is repeated only after a known failure: seed %i",
   (seed) =>
     simulate(seed, async (cluster, world) => {

@@ -21,6 +21,15 @@ class Directory {
   changed() {
     this.versions.push(new Map(this.entries));
   }
+
+  /** A file's buffers are never changed in place, so the copy shares them. */
+  copy() {
+    const copy = new Directory();
+    for (const [name, node] of this.entries)
+      copy.entries.set(name, node instanceof Directory ? node.copy() : Object.assign(new Inode(), node));
+    copy.versions = [new Map(copy.entries)];
+    return copy;
+  }
 }
 
 /** A volume that, when its power fails, keeps only what was synced and any sectors of the rest. */
@@ -29,6 +38,10 @@ export class SimVolume {
   /** Operations do not end before this time. */
   stalledUntilMs = 0;
   failNextSync = false;
+  /** A write that makes a file longer stops part of the way, and fails. */
+  outOfSpace = false;
+  /** Each is called before every sync, rename, truncation and removal, and may end the process. */
+  readonly tripwires = new Set<(operation: string, path: string) => void>();
   freeBytes = 2 ** 40;
   totalBytes = 2 ** 41;
 
@@ -36,6 +49,15 @@ export class SimVolume {
 
   wipe() {
     this.root = new Directory();
+  }
+
+  /** Returns what puts the volume back to how it is now. */
+  snapshot() {
+    const root = this.root.copy();
+    return () => {
+      this.root = root;
+      this.losePower();
+    };
   }
 
   losePower(directory = this.root) {
@@ -76,6 +98,11 @@ export class SimVolume {
       await process.sleep(this.world.delay(typicalMs) + Math.max(this.stalledUntilMs - this.world.nowMs, 0));
       return action();
     };
+    const change = (operation: string, path: string, typicalMs: number, action: () => void) =>
+      io(typicalMs, () => {
+        for (const tripwire of this.tripwires) if (process.alive) tripwire(operation, path);
+        return process.alive ? action() : new Promise<void>(() => {});
+      });
     const parent = (path: string) => this.find(dirname(path)) as Directory;
     const existing = (path: string) => {
       const node = this.find(path);
@@ -96,7 +123,9 @@ export class SimVolume {
         }),
       list: (path) => io(0.05, () => this.names(path)),
       syncDirectory: (path) =>
-        io(
+        change(
+          "syncDirectory",
+          path,
           0.5,
           () =>
             void (existing(path) as Directory).versions.splice(0, (existing(path) as Directory).versions.length - 1),
@@ -105,13 +134,13 @@ export class SimVolume {
       read: (path, offset, length) =>
         io(0.2, () => Buffer.from((existing(path) as Inode).bytes.subarray(offset, offset + length))),
       rename: (from, to) =>
-        io(0.1, () => {
+        change("rename", to, 0.1, () => {
           parent(to).entries.set(basename(to), existing(from));
           parent(from).entries.delete(basename(from));
           parent(from).changed();
         }),
       remove: (path) =>
-        io(0.1, () => {
+        change("remove", path, 0.1, () => {
           if (parent(path).entries.delete(basename(path))) parent(path).changed();
         }),
       space: () => io(0.05, () => ({ freeBytes: this.freeBytes, totalBytes: this.totalBytes })),
@@ -123,18 +152,23 @@ export class SimVolume {
           }
           const inode = existing(path) as Inode;
           return {
-            async write(pieces, offset) {
-              const bytes = Buffer.concat(pieces);
+            write: async (pieces, offset) => {
               if (!process.alive) return;
+              const whole = Buffer.concat(pieces);
+              const fails = this.outOfSpace && whole.length > 0 && offset + whole.length > inode.bytes.length;
+              const bytes = fails ? whole.subarray(0, this.world.below(whole.length)) : whole;
               inode.bytes = resized(inode.bytes, Math.max(inode.bytes.length, offset + bytes.length));
               bytes.copy(inode.bytes, offset);
+              if (!fails) return;
+              this.world.note("HIT a write without space");
+              throw new Error("ENOSPC: no space left on device");
             },
             truncate: (length) =>
-              io(0.1, () => {
+              change("truncate", path, 0.1, () => {
                 inode.bytes = resized(inode.bytes, length);
               }),
             sync: () =>
-              io(1, () => {
+              change("sync", path, 1, () => {
                 const failing = this.failNextSync;
                 this.failNextSync = false;
                 // As on Linux, a failed sync drops the pages that it could not write.

@@ -30,6 +30,10 @@ export class SimEtcd {
     return JSON.parse(this.entries.get(key)?.value ?? "null");
   }
 
+  expireLeases() {
+    for (const key of this.leases.keys()) this.put(key, undefined);
+  }
+
   connect(process: SimProcess): Coordinator {
     const { world } = this;
     const reachable = () =>

@@ -1,7 +1,13 @@
 import type { SimCluster } from "./cluster.js";
 
-/** Injects random faults for a time, several at once, and returns when all are mended. */
-export async function injectFaults(cluster: SimCluster, durationMs: number) {
+/** Most operations are syncs of the last segment, so a crash waits for the start of a rarer job. */
+const jobs = [/./, /checkpoint/, /replica/, /segment\.new|spare/, /^truncate/, /^remove/];
+
+/**
+ * Injects random faults for a time, several at once, and returns when all are mended. Only a story that `bearsRefusals`
+ * gets disks that are known to be full.
+ */
+export async function injectFaults(cluster: SimCluster, durationMs: number, { bearsRefusals = false } = {}) {
   const { world, network, etcd, bus, podNames, managerNames } = cluster;
   const everyone = () => [...podNames, ...managerNames];
   const downtime = () => world.sleep(world.pick([5, 100, 1000, 4000, 12_000]) * (0.5 + world.random()));
@@ -16,11 +22,11 @@ export async function injectFaults(cluster: SimCluster, durationMs: number) {
   };
   // One copy at a time may be lost for good, which is what three copies promise to bear.
   let losingCopy = false;
-  const loseCopy = async (pod: string, lose: () => void) => {
+  const loseCopy = async (pod: string, how: string, lose: () => void) => {
     if (losingCopy || !cluster.whole || !cluster.pods.get(pod)?.replicas.size) return;
     losingCopy = true;
     cluster.crash(pod);
-    world.note(`LOST a copy on ${pod}`);
+    world.note(`HIT a copy ${how} (${pod})`);
     lose();
     await restart(pod);
     await world.sleep(3000);
@@ -33,12 +39,38 @@ export async function injectFaults(cluster: SimCluster, durationMs: number) {
     "power loss": async (pod) => restart(cluster.crash(pod) ?? pod),
     "kill -9": async (_, anyone) => restart(cluster.crash(anyone, { powerLoss: false }) ?? anyone),
     "power loss everywhere": () => Promise.all(podNames.map((pod) => restart(cluster.crash(pod) ?? pod))),
+    async "crash at a disk operation"(pod) {
+      const [{ tripwires }, job] = [cluster.volume(pod), world.pick(jobs)];
+      let [begun, left] = [false, world.below(world.pick([4, 16]))];
+      await new Promise<void>((resolve) => {
+        const disarm = () => resolve(void tripwires.delete(tripwire));
+        const tripwire = (operation: string, path: string) => {
+          begun ||= job.test(`${operation} ${path}`);
+          if (!begun || left-- > 0) return;
+          const file = /checkpoint|replica|segment|spare|newest/.exec(path)?.[0] ?? "other";
+          world.note(`HIT a crash before ${operation}: ${file} (${pod}, ${path})`);
+          cluster.crash(pod, { powerLoss: world.chance(0.7) });
+          disarm();
+        };
+        tripwires.add(tripwire);
+        world.after(10_000, disarm);
+      });
+      await restart(pod);
+    },
     SIGTERM: async (pod) => cluster.process(pod).alive && restart((await cluster.stop(pod)) ?? pod),
     async freeze(_, anyone) {
       const process = cluster.process(anyone);
       process.freeze();
       await downtime();
       process.thaw();
+    },
+    async "clock jump"() {
+      const process = world.pick([...cluster.processes.values()]);
+      const jumpMs = world.pick([-1, 1]) * world.pick([300, 5000, 60_000]);
+      world.note(`HIT a clock ${jumpMs > 0 ? "forwards" : "backwards"} (${process.name}, ${jumpMs} ms)`);
+      process.skewMs += jumpMs;
+      await downtime();
+      process.skewMs -= jumpMs;
     },
     isolation: (_, anyone) => cut(`${anyone}>*`, `*>${anyone}`),
     "one-way cut": (pod, anyone) => cut(world.chance(0.5) ? `${pod}>${anyone}` : `${anyone}>${pod}`),
@@ -50,6 +82,7 @@ export async function injectFaults(cluster: SimCluster, durationMs: number) {
       await downtime();
       etcd.down = false;
     },
+    "all leases expire": async () => etcd.expireLeases(),
     async "lost etcd replies"() {
       etcd.lossRate = 0.4;
       await world.sleep(8000);
@@ -75,9 +108,23 @@ export async function injectFaults(cluster: SimCluster, durationMs: number) {
       cluster.volume(pod).failNextSync = false;
       await restart(pod);
     },
-    "wiped volume": (pod) => loseCopy(pod, () => cluster.volume(pod).wipe()),
+    async "full disk"(pod) {
+      const volume = cluster.volume(pod);
+      // Space may run out before the pod has measured it, as under a quota.
+      if (bearsRefusals) volume.freeBytes = 0;
+      volume.outOfSpace = !bearsRefusals || world.chance(0.5);
+      await downtime();
+      Object.assign(volume, { outOfSpace: false, freeBytes: volume.totalBytes / 2 });
+      await restart(pod);
+    },
+    async "rolled-back volume"(pod) {
+      const restore = cluster.volume(pod).snapshot();
+      await downtime();
+      if (!ended) await loseCopy(pod, "rolled back", restore);
+    },
+    "wiped volume": (pod) => loseCopy(pod, "wiped", () => cluster.volume(pod).wipe()),
     "damaged file": (pod) =>
-      loseCopy(pod, () => {
+      loseCopy(pod, "damaged", () => {
         const volume = cluster.volume(pod);
         const directory = `/data/shard-${world.pick(Array.from(cluster.pods.get(pod)?.replicas.keys() ?? []))}`;
         const names = volume.names(directory).filter((name) => !/^newest|\.new$/.test(name));

@@ -1,9 +1,9 @@
-import { expect, test } from "vitest";
+import { expect } from "vitest";
 import { numbers } from "../support/broker.js";
 import { allOf, runWorker } from "../support/pipeline.js";
 import { type SimCluster, simulate } from "./cluster.js";
 import { injectFaults } from "./faults.js";
-import { seeds } from "./seeds.js";
+import { forSeeds } from "./seeds.js";
 
 /** Sends numbers for as long as the faults last, and returns how many. */
 async function feedThroughFaults(cluster: SimCluster, send: (number: number) => Promise<unknown>) {
@@ -24,37 +24,35 @@ async function untilEmpty(cluster: SimCluster, observer, address: string) {
   }
 }
 
-test.each(seeds(12))(
-  "under random faults transactions over three shards give one output for each input: seed %i",
-  (seed) =>
-    simulate(seed, async (cluster, world) => {
-      const [app, errors] = [await cluster.connect(), []];
-      const patient = { redelivery: { attempts: "unlimited", delay: "10ms" } };
-      await app.admin.apply({ queues: { input: patient, left: {} }, topics: { right: {} } });
-      await (await app.consume("topic:right", { subscription: "s", durable: true })).close();
-      expect(new Set((await app.admin.list()).map(({ shards }) => shards[0])).size).toBe(3);
-      const startWorker = async () => {
-        const connection = await cluster.connect();
-        await runWorker(connection, "input", ["left", "topic:right"], () => 1 + world.below(4), errors);
-        return connection;
-      };
-      const [, mortal] = [await startWorker(), await startWorker()];
-      world.after(world.below(20_000), () => mortal.process.die());
+forSeeds(12)("under random faults transactions over three shards give one output for each input: seed %i", (seed) =>
+  simulate(seed, async (cluster, world) => {
+    const [app, errors] = [await cluster.connect(), []];
+    const patient = { redelivery: { attempts: "unlimited", delay: "10ms" } };
+    await app.admin.apply({ queues: { input: patient, left: {} }, topics: { right: {} } });
+    await (await app.consume("topic:right", { subscription: "s", durable: true })).close();
+    expect(new Set((await app.admin.list()).map(({ shards }) => shards[0])).size).toBe(3);
+    const startWorker = async () => {
+      const connection = await cluster.connect();
+      await runWorker(connection, "input", ["left", "topic:right"], () => 1 + world.below(4), errors);
+      return connection;
+    };
+    const [, mortal] = [await startWorker(), await startWorker()];
+    world.after(world.below(20_000), () => mortal.process.die());
 
-      const count = await feedThroughFaults(cluster, (number) => app.send("input", number));
-      await untilEmpty(cluster, app, "input");
-      await world.sleep(30_000);
-      expect(errors).toEqual([]);
-      for (const output of ["left", "subscription:s"]) {
-        expect(await allOf(app, output)).toEqual(numbers(count));
-        expect(await app.show(output)).toMatchObject({ inTransaction: 0 });
-      }
-      for (const { replicas } of cluster.pods.values())
-        for (const { files } of replicas.values()) expect(files.storage.state.transactions.live.size).toBe(0);
-    }),
+    const count = await feedThroughFaults(cluster, (number) => app.send("input", number));
+    await untilEmpty(cluster, app, "input");
+    await world.sleep(30_000);
+    expect(errors).toEqual([]);
+    for (const output of ["left", "subscription:s"]) {
+      expect(await allOf(app, output)).toEqual(numbers(count));
+      expect(await app.show(output)).toMatchObject({ inTransaction: 0 });
+    }
+    for (const { replicas } of cluster.pods.values())
+      for (const { files } of replicas.values()) expect(files.storage.state.transactions.live.size).toBe(0);
+  }),
 );
 
-test.each(seeds(8))(
+forSeeds(8)(
   "under random faults a subscriber has no silent gap, and each dead letter reaches another shard once: seed %i",
   (seed) =>
     simulate(seed, async (cluster) => {
@@ -90,7 +88,7 @@ test.each(seeds(8))(
     }),
 );
 
-test.each(seeds(6))("under random faults an XA branch ends wholly, as its manager decided: seed %i", (seed) =>
+forSeeds(6)("under random faults an XA branch ends wholly, as its manager decided: seed %i", (seed) =>
   simulate(seed, async (cluster, world) => {
     const [app, manager, committed] = [await cluster.connect(), await cluster.connect(), []];
     const outputs = ["a", "b", "c"];

@@ -1,11 +1,11 @@
-import { expect, test } from "vitest";
+import { expect } from "vitest";
 import { numbers } from "../support/broker.js";
 import { allOf, runWorker } from "../support/pipeline.js";
 import { numberedSender, Tally } from "../support/tally.js";
 import type { SimCluster } from "./cluster.js";
 import { simulate } from "./cluster.js";
 import { injectFaults } from "./faults.js";
-import { seeds } from "./seeds.js";
+import { forSeeds } from "./seeds.js";
 
 /** Random faults, while the destinations' members change at random and, for some seeds, pods come and go. */
 async function turmoil(cluster: SimCluster, addresses: string[]) {
@@ -53,7 +53,7 @@ async function expectAtRest(cluster: SimCluster, root: string) {
   }
 }
 
-test.each(seeds(14))(
+forSeeds(14)(
   "under faults and changes of members a clustered queue gives each message once, and groups in order: seed %i",
   (seed) =>
     simulate(seed, async (cluster, world) => {
@@ -99,7 +99,7 @@ test.each(seeds(14))(
     }),
 );
 
-test.each(seeds(14))(
+forSeeds(14)(
   "under faults and changes of members each subscription gets each message once, in order: seed %i",
   (seed) =>
     simulate(seed, async (cluster, world) => {
@@ -142,63 +142,59 @@ test.each(seeds(14))(
     }),
 );
 
-test.each(seeds(8))(
-  "under faults and changes of members transactions give one output for each input: seed %i",
-  (seed) =>
-    simulate(seed, async (cluster, world) => {
-      const [app, errors] = [await cluster.connect(), []];
-      const patient = { members: 3, producerThreshold: 3, redelivery: { attempts: "unlimited", delay: "10ms" } };
-      await app.admin.apply({ queues: { input: patient, left: patient }, topics: { right: { members: 3 } } });
-      await (await app.consume("topic:right", { subscription: "s", durable: true })).close();
-      for (const shard of [0, 1])
-        await runWorker(
-          await cluster.connectNear(shard),
-          "input",
-          ["left", "topic:right"],
-          () => 1 + world.below(4),
-          errors,
-        );
-      let [count, running] = [0, true];
-      const feeding = produce(
-        cluster,
-        () => running,
-        () => app.send("input", count++, { group: world.pick([undefined, "a", "b"]) }),
+forSeeds(8)("under faults and changes of members transactions give one output for each input: seed %i", (seed) =>
+  simulate(seed, async (cluster, world) => {
+    const [app, errors] = [await cluster.connect(), []];
+    const patient = { members: 3, producerThreshold: 3, redelivery: { attempts: "unlimited", delay: "10ms" } };
+    await app.admin.apply({ queues: { input: patient, left: patient }, topics: { right: { members: 3 } } });
+    await (await app.consume("topic:right", { subscription: "s", durable: true })).close();
+    for (const shard of [0, 1])
+      await runWorker(
+        await cluster.connectNear(shard),
+        "input",
+        ["left", "topic:right"],
+        () => 1 + world.below(4),
+        errors,
       );
-      await turmoil(cluster, ["input", "left", "topic:right"]);
-      running = false;
-      await feeding;
-      for (const root of ["queue:left", "topic:right"])
-        await world.until(`${root} is settled`, () => cluster.layoutOf(root).next.length === 0, 300_000);
-      await world.sleep(60_000);
-      await expectAtRest(cluster, "queue:input");
-      expect(errors).toEqual([]);
-      for (const output of ["left", "subscription:s"]) expect(await allOf(app, output)).toEqual(numbers(count));
-    }),
+    let [count, running] = [0, true];
+    const feeding = produce(
+      cluster,
+      () => running,
+      () => app.send("input", count++, { group: world.pick([undefined, "a", "b"]) }),
+    );
+    await turmoil(cluster, ["input", "left", "topic:right"]);
+    running = false;
+    await feeding;
+    for (const root of ["queue:left", "topic:right"])
+      await world.until(`${root} is settled`, () => cluster.layoutOf(root).next.length === 0, 300_000);
+    await world.sleep(60_000);
+    await expectAtRest(cluster, "queue:input");
+    expect(errors).toEqual([]);
+    for (const output of ["left", "subscription:s"]) expect(await allOf(app, output)).toEqual(numbers(count));
+  }),
 );
 
-test.each(seeds(6))(
-  "under faults and changes of members each dead letter reaches a clustered queue once: seed %i",
-  (seed) =>
-    simulate(seed, async (cluster, world) => {
-      const app = await cluster.connect();
-      await app.admin.apply({
-        queues: { dead: { members: 2 }, work: { members: 2, deadLetterQueue: "dead", redelivery: { attempts: 1 } } },
-      });
-      const failing = await (await cluster.connect()).consume("work");
-      void (async () => {
-        for await (const message of failing) void message.nack();
-      })();
-      let [count, running] = [0, true];
-      const feeding = produce(
-        cluster,
-        () => running,
-        () => app.send("work", count++, { group: world.pick([undefined, "a", "b", "c"]) }),
-      );
-      await turmoil(cluster, ["dead", "work"]);
-      running = false;
-      await feeding;
-      await world.sleep(60_000);
-      await expectAtRest(cluster, "queue:work");
-      expect(await allOf(app, "dead")).toEqual(numbers(count));
-    }),
+forSeeds(6)("under faults and changes of members each dead letter reaches a clustered queue once: seed %i", (seed) =>
+  simulate(seed, async (cluster, world) => {
+    const app = await cluster.connect();
+    await app.admin.apply({
+      queues: { dead: { members: 2 }, work: { members: 2, deadLetterQueue: "dead", redelivery: { attempts: 1 } } },
+    });
+    const failing = await (await cluster.connect()).consume("work");
+    void (async () => {
+      for await (const message of failing) void message.nack();
+    })();
+    let [count, running] = [0, true];
+    const feeding = produce(
+      cluster,
+      () => running,
+      () => app.send("work", count++, { group: world.pick([undefined, "a", "b", "c"]) }),
+    );
+    await turmoil(cluster, ["dead", "work"]);
+    running = false;
+    await feeding;
+    await world.sleep(60_000);
+    await expectAtRest(cluster, "queue:work");
+    expect(await allOf(app, "dead")).toEqual(numbers(count));
+  }),
 );

@@ -2,11 +2,11 @@ import { expect, test } from "vitest";
 import { Ledger } from "../support/ledger.js";
 import { type SimCluster, simulate } from "./cluster.js";
 import { injectFaults } from "./faults.js";
-import { seeds } from "./seeds.js";
+import { forSeeds } from "./seeds.js";
 
 async function startFlow(cluster: SimCluster, queue: string, running: () => boolean) {
   const { world } = cluster;
-  const ledger = new Ledger();
+  const ledger = new Ledger(true);
   const consumer = await (await cluster.connect()).consume(queue, { prefetch: world.pick([3, 50, 1000]) });
   const holdShare = world.pick([0, 0.01]);
   void (async () => {
@@ -28,7 +28,10 @@ async function startFlow(cluster: SimCluster, queue: string, running: () => bool
         sends.push(
           sent.then(
             () => ledger.confirmed.add(name),
-            (error) => ledger.faults.push(`${name}: ${error}`),
+            (error) =>
+              error.code === "DISK_FULL"
+                ? ledger.refused.add(name) && world.note("HIT a send refused")
+                : ledger.faults.push(`${name}: ${error}`),
           ),
         );
       }
@@ -44,7 +47,7 @@ function story(seed: number) {
     let running = true;
     const flows = [await startFlow(cluster, "left", () => running), await startFlow(cluster, "right", () => running)];
     await world.sleep(500);
-    await injectFaults(cluster, 30_000);
+    await injectFaults(cluster, 30_000, { bearsRefusals: true });
     running = false;
     const observer = await cluster.connect();
     for (const { queue, ledger, producers } of flows) {
@@ -57,8 +60,8 @@ function story(seed: number) {
   });
 }
 
-test.each(seeds(30))(
-  "under random faults nothing is lost, doubled or reordered, and no app sees an error: seed %i",
+forSeeds(30)(
+  "under random faults nothing is lost, doubled or reordered, and only a full disk refuses a send: seed %i",
   async (seed) => {
     await story(seed);
   },

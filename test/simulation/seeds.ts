@@ -1,3 +1,5 @@
+import { test } from "vitest";
+
 /** SEED=17 replays one seed, and SEEDS=5000 runs that many. */
 export function seeds(count: number) {
   if (process.env.SEEDS === undefined && process.env.SEED !== undefined) return [Number(process.env.SEED)];
@@ -5,4 +7,17 @@ export function seeds(count: number) {
     { length: Number(process.env.SEEDS ?? count) },
     (_, index) => Number(process.env.SEED ?? 1) + index,
   );
+}
+
+type Story = (seed: number) => Promise<unknown>;
+
+/** Every fault story that has been imported, by its title. */
+export const faultStories = new Map<string, Story>();
+
+/** Makes a test of each seed, and offers the story to `npm run simulate`. */
+export function forSeeds(count: number) {
+  return (title: string, story: Story) => {
+    faultStories.set(title.replace(": seed %i", ""), story);
+    test.each(seeds(count))(title, story);
+  };
 }

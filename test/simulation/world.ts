@@ -76,8 +76,8 @@ export class SimProcess {
   alive = true;
   readonly onDeath = new Set<() => void>();
   private frozen: (() => void)[] | undefined;
-  /** No two clocks agree. */
-  private readonly skewMs: number;
+  /** No two clocks agree. Changing this makes the time of day jump, and leaves timers alone. */
+  skewMs: number;
 
   constructor(
     readonly world: World,

@@ -4,11 +4,18 @@ import type { ReceivedMessage } from "../../client/index.js";
 /** Holds the promises against what producers and the one consumer of a queue saw. A body is "producer/number/padding". */
 export class Ledger {
   readonly confirmed = new Set<string>();
+  /** Sends that the broker refused. None may be delivered. */
+  readonly refused = new Set<string>();
   readonly acked = new Set<string>();
   readonly faults: string[] = [];
   redeliveries = 0;
   private readonly sequences = new Map<string, number>();
   private readonly lastNumbers = new Map<string, number>();
+
+  private readonly skipped: string[] = [];
+
+  /** A refusal may reach its producer after the next message has come, so then gaps are judged only at the end. */
+  constructor(private readonly bearsRefusals = false) {}
 
   /** Call it as soon as the consumer gives the message. Returns the message's name. */
   received(message: ReceivedMessage) {
@@ -18,7 +25,8 @@ export class Ledger {
     this.sequences.set(name, message.sequence);
     if (this.acked.has(name)) this.faults.push(`${name} came after its ack was confirmed`);
     if (earlier === undefined) {
-      const last = this.lastNumbers.get(producer) ?? 0;
+      let last = this.lastNumbers.get(producer) ?? 0;
+      while (this.bearsRefusals && last + 1 < Number(number)) this.skipped.push(`${producer}/${++last}`);
       if (Number(number) !== last + 1) this.faults.push(`${name} first came after number ${last}`);
       this.lastNumbers.set(producer, Number(number));
     } else {
@@ -43,6 +51,8 @@ export class Ledger {
   verify() {
     expect(this.faults.slice(0, 5)).toEqual([]);
     expect(Array.from(this.confirmed).filter((name) => !this.acked.has(name))).toEqual([]);
+    expect(this.skipped.filter((name) => !this.refused.has(name))).toEqual([]);
+    expect(Array.from(this.refused).filter((name) => this.sequences.has(name))).toEqual([]);
     expect(this.acked.size).toBe(this.confirmed.size);
   }
 }
