@@ -179,6 +179,16 @@ test("near a full disk on any replica sends are refused, while consuming goes on
     await app.send("orders", "room again");
   }));
 
+test("from the moment that a primary finds its disk full, that is the cause that it gives", () =>
+  simulate(10, async (cluster, world) => {
+    const { app, primary } = await openQueue(cluster);
+    cluster.volume(primary).freeBytes = 0;
+    const codes = new Set();
+    for (const endMs = world.nowMs + 1500; world.nowMs < endMs; await world.sleep(10))
+      await app.send("orders", "x").catch(({ code }) => codes.add(code));
+    expect([...codes]).toEqual(["DISK_FULL"]);
+  }));
+
 test("the messages of a consumer that froze go to another, flagged", () =>
   simulate(11, async (cluster) => {
     const { app } = await openQueue(cluster);

@@ -153,7 +153,7 @@ export class Audience {
     if (
       exists &&
       this.queue.noted.awaitsHolders &&
-      Math.abs(step.nowMs - this.owner.reachableSinceMs) < holdersWaitMs
+      Math.abs(step.steadyMs - this.owner.reachableSinceMs) < holdersWaitMs
     ) {
       this.owner.restless.add(this);
       return 0;
@@ -210,8 +210,8 @@ export class Audience {
     return cost;
   }
 
-  private isPassedOver({ nowMs }: Step, consumer: Consumer): boolean {
-    return consumer.distrustedUntilMs > nowMs && this.takers > 1;
+  private isPassedOver({ steadyMs }: Step, consumer: Consumer): boolean {
+    return consumer.distrustedUntilMs > steadyMs && this.takers > 1;
   }
 
   /** The only consumer that may be given messages: null for none just now, and undefined if there is no such rule. */
@@ -223,7 +223,7 @@ export class Audience {
     const current = eligible.find(({ terms }) => terms.key === key);
     if (current !== undefined && (current.taking || current.heldCount > 0) && !this.isPassedOver(step, current))
       return current;
-    if (current === undefined && key !== "" && step.nowMs < this.awaitedSinceMs + favouriteWaitMs) return null;
+    if (current === undefined && key !== "" && step.steadyMs < this.awaitedSinceMs + favouriteWaitMs) return null;
     const next = eligible.find((consumer) => consumer.taking && !this.isPassedOver(step, consumer)) ?? current;
     if ((next?.terms.key ?? "") !== key)
       step.record({ $case: "queueNoted", value: { ...queue.noted, favourite: next?.terms.key ?? "" } });

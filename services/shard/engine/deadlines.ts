@@ -9,8 +9,8 @@ import type { Step } from "./step.js";
 export function watchDeadline(step: Step, consumer: Consumer): boolean {
   const sequence = oldestHeld(consumer);
   if (sequence === undefined) return false;
-  consumer.oldest ??= { sinceMs: step.nowMs, letGoCount: consumer.letGoCount };
-  if (consumer.deadlineMs === 0 || step.nowMs - consumer.oldest.sinceMs < consumer.deadlineMs) return false;
+  consumer.oldest ??= { sinceMs: step.steadyMs, letGoCount: consumer.letGoCount };
+  if (consumer.deadlineMs === 0 || step.steadyMs - consumer.oldest.sinceMs < consumer.deadlineMs) return false;
   const isHung = consumer.oldest.letGoCount === consumer.letGoCount;
   // A consumer that is still stuck on one message has never seen the others.
   if (!isHung || (consumer.hungOn ?? sequence) === sequence)

@@ -97,7 +97,7 @@ export class Dispatcher implements AudienceOwner {
     if (parting === Parting.RETIRE) consumer.taking = false;
     else if (parting === Parting.SUSPEND) consumer.suspended = true;
     else if (parting !== Parting.RESTART) this.forget(consumer);
-    if (parting === Parting.UNSPECIFIED || parting === Parting.CRASH) audience.leftAtMs = step.nowMs;
+    if (parting === Parting.UNSPECIFIED || parting === Parting.CRASH) audience.leftAtMs = step.steadyMs;
     if (queue.noted.favourite === consumer.terms.key) {
       if (parting === Parting.UNSPECIFIED) this.restless.add(audience);
       else if (!audience.consumers.has(consumer))
@@ -171,7 +171,7 @@ export class Dispatcher implements AudienceOwner {
   tick(step: Step): void {
     for (const consumer of this.withDeadlines) {
       if (watchDeadline(step, consumer)) {
-        consumer.distrustedUntilMs = step.nowMs + consumer.deadlineMs;
+        consumer.distrustedUntilMs = step.steadyMs + consumer.deadlineMs;
         this.restless.add(consumer.audience);
         this.release(step, consumer, Parting.RESTART);
         step.output(consumer.client, { $case: "notice", value: { handle: consumer.terms.handle, failure: undefined } });
@@ -183,7 +183,7 @@ export class Dispatcher implements AudienceOwner {
       const { favourite } = audience.queue.noted;
       const awaitsFavourite =
         favourite !== "" && consumers.length > 0 && !consumers.some(({ terms }) => terms.key === favourite);
-      if (!awaitsFavourite && consumers.every(({ distrustedUntilMs }) => distrustedUntilMs <= step.nowMs))
+      if (!awaitsFavourite && consumers.every(({ distrustedUntilMs }) => distrustedUntilMs <= step.steadyMs))
         this.restless.delete(audience);
       audience.stir();
     }

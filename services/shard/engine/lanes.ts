@@ -28,8 +28,8 @@ export function closeLane(step: Step, id: number): void {
 export function forgetIdleLanes(step: Step): void {
   const limitMs = step.state.lanes.size >= lanesMax / 2 ? crowdedIdleMsMax : idleMsMax;
   for (const [id, lane] of step.state.lanes) {
-    lane.usedAtMs ??= step.nowMs;
-    if (step.nowMs - lane.usedAtMs > limitMs) closeLane(step, id);
+    lane.usedAtMs ??= step.steadyMs;
+    if (step.steadyMs - lane.usedAtMs > limitMs) closeLane(step, id);
   }
 }
 
@@ -37,7 +37,7 @@ export function forgetIdleLanes(step: Step): void {
 export function earlierAnswer(step: Step, ticket: LaneTicket, count: number): Sent | undefined {
   const lane = step.state.lanes.get(ticket.lane);
   if (lane === undefined) throw new RelaisError("LANE_BROKEN", `Lane ${ticket.lane} is closed or forgotten.`);
-  lane.usedAtMs = step.nowMs;
+  lane.usedAtMs = step.steadyMs;
   if (ticket.number === lane.nextNumber) return undefined;
   if (ticket.number > lane.nextNumber) {
     throw new RelaisError("LANE_BROKEN", `Lane ${ticket.lane} expects send ${lane.nextNumber}, not ${ticket.number}.`);

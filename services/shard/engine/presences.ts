@@ -43,7 +43,7 @@ export class Presences {
     if (parting === Parting.CLOSE) {
       this.transactions.abandon(step, (owner) => owner === connectionId);
       this.dispossess(step, connectionId);
-    } else this.departures.set(connectionId, { atMs: step.nowMs, crashed: parting === Parting.CRASH });
+    } else this.departures.set(connectionId, { atMs: step.steadyMs, crashed: parting === Parting.CRASH });
   }
 
   closeClient(step: Step, gone: number): void {
@@ -59,8 +59,8 @@ export class Presences {
     for (const owner of this.departures.keys()) if (isGone(owner)) this.departures.delete(owner);
   }
 
-  private absentMs({ nowMs }: Step, owner: string): number {
-    return nowMs - Math.max(this.departures.get(owner)?.atMs ?? 0, this.dispatcher.reachableSinceMs);
+  private absentMs({ steadyMs }: Step, owner: string): number {
+    return steadyMs - Math.max(this.departures.get(owner)?.atMs ?? 0, this.dispatcher.reachableSinceMs);
   }
 
   private dispossess(step: Step, owner: string): void {

@@ -78,6 +78,8 @@ export class Step {
     /** For a queue with no limit of its own. */
     readonly defaultBytesMax = Infinity,
     readonly surroundings = alone,
+    /** For waits that only this primary measures. Unlike `nowMs` it never jumps, and it must not be stored. */
+    readonly steadyMs = nowMs,
   ) {}
 
   /** `isNew` is false for messages that only move here from another member. */

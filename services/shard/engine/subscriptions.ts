@@ -58,7 +58,7 @@ export class Subscriptions {
     // A consumer that was cut off may be on its way back, unless it was the only one and has said goodbye.
     const hasAbsentees =
       (queue.id < this.firstOwnQueueId || audience.leftAtMs > 0) && (interest.shared || parting !== Parting.CLOSE);
-    if (hasAbsentees && step.nowMs < audience.awaitedSinceMs + graceMs) return;
+    if (hasAbsentees && step.steadyMs < audience.awaitedSinceMs + graceMs) return;
     const isExpired = idleSinceMs > 0 && step.nowMs - idleSinceMs > (policy.idleExpiryMs || Infinity);
     if (!interest.durable || isExpired) this.delete(step, queue, notFound(queue.address));
   }

@@ -107,8 +107,8 @@ export class Transactions {
       const { prepared, committed } = transaction;
       if (prepared === undefined) continue;
       const dueAtMs = this.reviews.get(transaction);
-      if (dueAtMs !== undefined && step.nowMs < dueAtMs) continue;
-      this.reviews.set(transaction, step.nowMs + inDoubtMs);
+      if (dueAtMs !== undefined && step.steadyMs < dueAtMs) continue;
+      this.reviews.set(transaction, step.steadyMs + inDoubtMs);
       if (dueAtMs === undefined) continue;
       if (committed) this.tellParticipants(step, prepared);
       else if (prepared.decider !== undefined) this.askDecider(step, prepared.id as TransactionId, prepared.decider);

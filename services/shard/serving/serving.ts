@@ -22,6 +22,7 @@ import { readStragglers } from "../storage/relocation.js";
 import type { ReplicaStorage } from "../storage/replica-storage.js";
 import { BackupDesk } from "./backup-desk.js";
 import type { Clients } from "./clients.js";
+import { SteadyTime } from "./steady-time.js";
 import { surroundingsOf } from "./surroundings.js";
 
 /** A larger entry goes to the disks at once, so that they work while the next one fills. */
@@ -67,6 +68,8 @@ export class Serving {
   private readonly post: ShardPost;
   private readonly surroundings: Surroundings;
   private readonly desk: BackupDesk;
+  private readonly steady: SteadyTime;
+  private shareBytes = Infinity;
   private hindered = true;
   private step: Step | undefined;
   private sealScheduled = false;
@@ -85,7 +88,9 @@ export class Serving {
     private readonly clients: Clients,
   ) {
     this.clock = log.seat.host.clock;
-    this.engine = new Engine(log.storage.state, this.clock.nowMs());
+    this.steady = new SteadyTime(this.clock);
+    this.engine = new Engine(log.storage.state, this.steady.ms);
+    this.noteSpace();
     this.desk = new BackupDesk(log.storage.journal.pins);
     clients.onRequest = (client, request, attachment) => {
       if (request.kind?.$case === "backup") {
@@ -134,13 +139,12 @@ export class Serving {
   /** While the shard is hindered, nobody is blamed for staying away. */
   tick(elapsedMs: number, hindered: boolean): void {
     const { engine } = this;
-    const { fullPod } = this.log;
-    const cause = `The disk of ${fullPod} is nearly full, so the message was not stored. Consume messages, or add space.`;
-    engine.publisher.refusal = fullPod === undefined ? undefined : new RelaisError("DISK_FULL", cause);
+    this.steady.tick(elapsedMs);
+    this.noteSpace();
     this.hindered = hindered;
     this.post.tick(elapsedMs);
     this.desk.tick(elapsedMs);
-    if (hindered) engine.dispatcher.reachableSinceMs = this.clock.nowMs();
+    if (hindered) engine.dispatcher.reachableSinceMs = this.steady.ms;
     else engine.tick(this.openStep());
     for (const peer of this.peers.values()) {
       peer.onRecordChange();
@@ -184,6 +188,14 @@ export class Serving {
     for (const peer of this.peers.values()) peer.close(new RelaisError("UNAVAILABLE", "The primary has stepped down."));
   }
 
+  /** Both are taken at once, or a full disk would pass for a queue's limit of 0 bytes. */
+  private noteSpace(): void {
+    const { fullPod, housekeeper } = this.log;
+    const cause = `The disk of ${fullPod} is nearly full, so the message was not stored. Consume messages, or add space.`;
+    this.engine.publisher.refusal = fullPod === undefined ? undefined : new RelaisError("DISK_FULL", cause);
+    this.shareBytes = housekeeper.shareBytes;
+  }
+
   private openStep(): Step {
     if (!this.sealScheduled) {
       this.sealScheduled = true;
@@ -194,8 +206,9 @@ export class Serving {
       this.log.seat.shard,
       this.log.storage.journal.end,
       this.clock.nowMs(),
-      this.log.housekeeper.shareBytes,
+      this.shareBytes,
       this.surroundings,
+      this.steady.ms,
     );
     return this.step;
   }

@@ -101,9 +101,9 @@ export class Exodus implements Departure {
       });
     }
     if (this.leader !== undefined && !this.isPaused) this.audience.stir();
-    if (this.nextPassAtMs !== undefined && step.nowMs >= this.nextPassAtMs) {
+    if (this.nextPassAtMs !== undefined && step.steadyMs >= this.nextPassAtMs) {
       [this.cursor, this.firstSkipped] = [Math.min(this.cursor, this.firstSkipped), Infinity];
-      [this.passStartMs, this.nextPassAtMs] = [step.nowMs, undefined];
+      [this.passStartMs, this.nextPassAtMs] = [step.steadyMs, undefined];
       this.waitingGroups.clear();
     }
     if (this.cursor < queue.nextSequence) this.wake();
@@ -124,7 +124,7 @@ export class Exodus implements Departure {
     const firstSequence = Math.max(this.cursor, queue.chunks.from(this.cursor)?.firstSequence ?? queue.nextSequence);
     const parts = new Map<number, Span[]>();
     let [end, count] = [Math.min(firstSequence + visitsMax, queue.nextSequence), 0];
-    this.passStartMs ||= step.nowMs;
+    this.passStartMs ||= step.steadyMs;
     queue.visit([{ firstSequence, count: end - firstSequence }], (chunk, slot) => {
       const sequence = chunk.firstSequence + slot;
       const target = (whole.handover ? undefined : this.groupOwnerOf(chunk, slot)) ?? anyMember;
@@ -147,7 +147,7 @@ export class Exodus implements Departure {
     const isAtEnd = end === queue.nextSequence;
     // A long pass is repeated seldom, so that one message that is held for hours costs little.
     if (isAtEnd && this.firstSkipped < Infinity)
-      this.nextPassAtMs ??= step.nowMs + Math.min(4 * (step.nowMs - this.passStartMs), 10_000);
+      this.nextPassAtMs ??= step.steadyMs + Math.min(4 * (step.steadyMs - this.passStartMs), 10_000);
     return { cost: 1 + end - firstSequence, next: isAtEnd ? "idle" : "more" };
   }
 

@@ -23,7 +23,7 @@ export class Handover {
 
   /** Call it on each tick. Returns whether the moment has come. */
   isDue(step: Step, canLeave: boolean): boolean {
-    const { nowMs } = step;
+    const { steadyMs } = step;
     const { queue } = this.audience;
     const deadLetters = queue.interest && step.state.queuesByAddress.get(queue.address + deadLetterSuffix);
     const outCount = outCountOf(queue) + (deadLetters ? outCountOf(deadLetters) : 0);
@@ -31,16 +31,17 @@ export class Handover {
       this.resume();
       return canLeave && (!mayBeAckedLate(step, this.audience) || !startsWithRedelivery(queue));
     }
-    if (nowMs < this.restUntilMs || (this.obstacle !== undefined && this.obstacle === oldestOut(queue))) return false;
+    if (steadyMs < this.restUntilMs || (this.obstacle !== undefined && this.obstacle === oldestOut(queue)))
+      return false;
     const isAnyoneWaiting = Array.from(this.audience.consumers).some(({ room }) => room > 0);
     if (!this.isPaused || outCount < this.progress.outCount || !isAnyoneWaiting) {
       this.isPaused = true;
-      this.progress = { outCount, atMs: nowMs };
-    } else if (Math.abs(nowMs - this.progress.atMs) > this.patienceMs) {
+      this.progress = { outCount, atMs: steadyMs };
+    } else if (Math.abs(steadyMs - this.progress.atMs) > this.patienceMs) {
       // An app may be waiting for more before it settles anything, or be slow.
       this.resume();
       this.obstacle = oldestOut(queue);
-      this.restUntilMs = nowMs + 2 * this.patienceMs;
+      this.restUntilMs = steadyMs + 2 * this.patienceMs;
       this.patienceMs = Math.min(2 * this.patienceMs, patienceMs.max);
     }
     return false;
@@ -53,8 +54,8 @@ export class Handover {
 }
 
 /** A consumer that was cut off may still acknowledge what it was given, and will look for it here. */
-export function mayBeAckedLate({ nowMs }: Step, audience: Audience): boolean {
-  return nowMs < audience.awaitedSinceMs + graceMs;
+export function mayBeAckedLate({ steadyMs }: Step, audience: Audience): boolean {
+  return steadyMs < audience.awaitedSinceMs + graceMs;
 }
 
 function outCountOf({ counts }: Queue): number {
