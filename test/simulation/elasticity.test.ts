@@ -4,7 +4,7 @@ import { numberedSender, Tally } from "../support/tally.js";
 import type { SimCluster } from "./cluster.js";
 import { simulate } from "./cluster.js";
 import { injectFaults } from "./faults.js";
-import { seeds } from "./seeds.js";
+import { forSeeds } from "./seeds.js";
 
 const countOn = (cluster: SimCluster, pod: string) =>
   cluster.records.filter(({ replicas }) => replicas.includes(pod)).length;
@@ -28,7 +28,7 @@ async function startFlow(cluster: SimCluster) {
   };
 }
 
-test.each(seeds(8))("under random faults pods join and are drained, and nothing is lost: seed %i", (seed) =>
+forSeeds(8)("under random faults pods join and are drained, and nothing is lost: seed %i", (seed) =>
   simulate(seed, async (cluster, world) => {
     const [finish, { admin }] = [await startFlow(cluster), await cluster.connect()];
     for (const name of ["pod-3", "pod-4"]) world.after(world.below(5000), () => cluster.addPod(name));
@@ -43,7 +43,12 @@ test.each(seeds(8))("under random faults pods join and are drained, and nothing 
     await injectFaults(cluster, 10_000);
     for (const pod of leaving) {
       await admin.drain(pod);
-      const files = () => cluster.volume(pod).names("/data");
+      // Damaged files that were set aside are never deleted.
+      const files = () =>
+        cluster
+          .volume(pod)
+          .names("/data")
+          .filter((name) => !name.includes(".damaged-"));
       await world.until("only these files are left", () => `${files()}` === "cluster.copy,destinations.copy,volume");
       cluster.removePod(pod);
     }

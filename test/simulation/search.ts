@@ -1,6 +1,7 @@
 import { setImmediate } from "node:timers/promises";
 import { expect, test } from "vitest";
 import "./connectors-faults.test.js";
+import "./elasticity.test.js";
 import "./jms-faults.test.js";
 import "./members-faults.test.js";
 import "./random-faults.test.js";
