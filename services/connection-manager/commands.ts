@@ -58,7 +58,8 @@ export class Commands {
       case "ack":
       case "nack":
       case "begin":
-        gateway.settle(kind.$case, kind.value, visitor, plainly);
+        // The client drops a copy of what it has acknowledged only if the copy comes before this answer.
+        gateway.settle(kind.$case, kind.value, visitor, (error) => this.outlet.afterWithheld(() => plainly(error)));
         break;
       case "consume":
         this.consume(kind.value, answer);

@@ -25,6 +25,8 @@ export class Outlet {
   private events: Event[] = [];
   private callbacks: (() => void)[] = [];
   private bytes = 0;
+  private withheld = 0;
+  private readonly waiting: (() => void)[] = [];
 
   constructor(readonly peer: SessionPeer) {}
 
@@ -33,6 +35,19 @@ export class Outlet {
     if (this.events.push({ kind }) === 1) queueMicrotask(this.flush);
     this.bytes += bytes + eventCostBytes;
     if (flushed !== undefined) this.callbacks.push(flushed);
+  }
+
+  /** A consumer keeps a delivery back for a moment. It calls the result once it has passed that on. */
+  withhold(): () => void {
+    this.withheld++;
+    return () => {
+      if (--this.withheld === 0) for (const action of this.waiting.splice(0)) action();
+    };
+  }
+
+  afterWithheld(action: () => void): void {
+    if (this.withheld === 0) action();
+    else this.waiting.push(action);
   }
 
   readonly flush = (): void => {

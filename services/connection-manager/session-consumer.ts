@@ -131,7 +131,11 @@ export class SessionConsumer implements LegOwner {
   }
 
   onDelivery(leg: Leg, given: ShardDelivery, batch: Buffer): void {
-    if (this.putOff(() => this.onDelivery(leg, given, batch)) || this.closed) return;
+    if (this.afterSearch !== undefined) {
+      this.afterSearch.push(() => this.onDelivery(leg, given, batch), this.outlet.withhold());
+      return;
+    }
+    if (this.closed) return;
     const { consumerId, windowBytes, batching, pulling } = this.consume;
     const { runs, nowMs, queueId } = given;
     const { length } = batch;

@@ -60,12 +60,14 @@ function story(seed: number) {
   });
 }
 
-forSeeds(30)(
+forSeeds(29)(
   "under random faults nothing is lost, doubled or reordered, and only a full disk refuses a send: seed %i",
   async (seed) => {
     await story(seed);
   },
 );
+
+test("an ack's answer does not overtake a copy that a resuming consumer is about to get", () => story(30));
 
 test("a seed always tells the same story", async () => {
   const first = await story(3);
