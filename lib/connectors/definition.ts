@@ -2,7 +2,7 @@ import { crc32 } from "node:zlib";
 import type { z } from "zod";
 import { check, invalidConfig, isMapping, withoutNulls } from "../config/schema.js";
 import type { ConnectorRecord } from "../coordination/cluster-view.js";
-import { formatAddress, parseAddress, subscriptionAddress } from "../message/address.js";
+import { formatAddress, parseAddress } from "../message/address.js";
 import { amqpSchema, natsSchema, stompSchema } from "./bridge-settings.js";
 import { relaisSchema, routeSchema } from "./ferry-settings.js";
 import { ftpSchema } from "./ftp-settings.js";
@@ -72,8 +72,8 @@ export function defineConnector(
   };
   return {
     ...{ name, settings, type: type as ConnectorType },
-    // The name changes with the topic, so that one subscription never has to stand for two.
-    source: queue ?? (from && subscriptionAddress("relais", `${name}-${crc32(from).toString(36)}`)),
+    // The name changes with the topic, so that one subscription never has to stand for two. No client can make one with two slashes.
+    source: queue ?? (from && `subscription:relais/connectors/${name}-${crc32(from).toString(36)}`),
     targets: [to ?? []].flat(),
     far: [url?.replace(/[?#].*/, "") ?? servers?.join(",") ?? [], remote ?? []].flat().join(" "),
     queues: {

@@ -73,11 +73,11 @@ test("a user who may consume a route's topic can neither take from its subscript
   const { as } = await guardedBroker({ shop: { rights: { consume: ["topic:sales"] } } }, { routes });
   const [admin, shop] = [await as("admin"), await as("shop", { clientId: "relais" })];
   await admin.send("topic:sales", "kept");
-  const [, subscription] = (await admin.show("topic:sales")).subscriptions[0].address.split("/");
-  for (const selector of ["", "other"])
-    await expect(
-      shop.consume("topic:sales", { subscription, durable: true, shared: true, selector }),
-    ).rejects.toMatchObject(denial);
+  const [{ address }] = (await admin.show("topic:sales")).subscriptions;
+  await expect(shop.consume(address)).rejects.toMatchObject(denial);
+  const subscription = address.slice("subscription:relais/".length);
+  await shop.consume("topic:sales", { subscription, durable: true, shared: true, selector: "other" });
+  expect((await admin.show("topic:sales")).subscriptions).toHaveLength(2);
   await admin.admin.startConnector("audit");
   expect(bodiesOf(await take(await admin.consume("log"), 1))).toEqual(["kept"]);
 });

@@ -81,7 +81,11 @@ test("only an administrator learns of a stopped route, from explain or the JSON 
   expect((await post("admin", "switchConnector", start)).status).toBe(200);
   await whenEmpty(admin, "orders");
   expect((await (await post("admin", "listConnectors")).json()).connectors).toMatchObject([
-    { name: "copy", source: expect.stringMatching(/^subscription:relais\/copy-/), asideQueues: ["queue:copy.fault"] },
+    {
+      name: "copy",
+      source: expect.stringMatching(/^subscription:relais\/connectors\/copy-/),
+      asideQueues: ["queue:copy.fault"],
+    },
     { name: "onward", sending: true, source: "queue:orders", targets: ["queue:next"] },
   ]);
 });
