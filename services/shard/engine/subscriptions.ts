@@ -49,7 +49,7 @@ export class Subscriptions {
     if (interest === undefined || audience.consumers.size > 0 || queue.isHandedOver) return;
     // Its consumers may still be at the member that it comes from.
     if (queue.destination.isAdopting(queue) && parting !== Parting.CLOSE) {
-      audience.leftAtMs = step.nowMs;
+      audience.leftAtMs = step.steadyMs;
       return;
     }
     const { idleSinceMs } = noted;
@@ -107,7 +107,7 @@ export class Subscriptions {
         { $case: "subscription", value: interest as Interest },
         adoption,
       );
-      this.dispatcher.audienceOf(queue).leftAtMs = step.nowMs;
+      this.dispatcher.audienceOf(queue).leftAtMs = step.steadyMs;
       this.onChanged(queue);
     }
   }
