@@ -36,10 +36,14 @@ export function attachTo<Attached>(gateway: Gateway, wish: Wish, attempt: Attemp
       if (attached !== undefined) return attached;
     }
     // It may be on a member that this process has not heard of. If etcd is away, the members cannot change.
+    // But etcd may be away for this process alone, so a consumer that resumes waits rather than be told of a loss.
     const latest =
       target.version === 0
         ? undefined
-        : await gateway.catalog.fetch("destinations", target.root).catch(() => undefined);
+        : await gateway.catalog.fetch("destinations", target.root).catch(() => {
+            if (isResuming) throw new RelaisError("UNAVAILABLE", `etcd cannot say where ${target.root} is.`);
+            return undefined;
+          });
     if (latest !== undefined && latest.version !== target.version)
       throw new RelaisError("MOVED", `${target.root} keeps changing its members.`);
     if (isResuming)

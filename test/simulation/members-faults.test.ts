@@ -99,7 +99,7 @@ forSeeds(14)(
     }),
 );
 
-forSeeds(14)(
+forSeeds(14, [116])(
   "under faults and changes of members each subscription gets each message once, in order: seed %i",
   (seed) =>
     simulate(seed, async (cluster, world) => {

@@ -14,10 +14,10 @@ type Story = (seed: number) => Promise<unknown>;
 /** Every fault story that has been imported, by its title. */
 export const faultStories = new Map<string, Story>();
 
-/** Makes a test of each seed, and offers the story to `npm run simulate`. */
-export function forSeeds(count: number) {
+/** Makes a test of each seed, and of those that `onceFailed`. It also offers the story to `npm run simulate`. */
+export function forSeeds(count: number, onceFailed: number[] = []) {
   return (title: string, story: Story) => {
     faultStories.set(title.replace(": seed %i", ""), story);
-    test.each(seeds(count))(title, story);
+    test.each([...seeds(count), ...((process.env.SEED ?? process.env.SEEDS) ? [] : onceFailed)])(title, story);
   };
 }
