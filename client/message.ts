@@ -15,7 +15,7 @@ import { inTraceOf } from "./tracing.js";
 
 export type Verdict = "ack" | "nack" | "reject";
 
-/** @internal The consumer that a message came from. */
+/** The consumer that a message came from. */
 export interface Source {
   readonly address: string;
   readonly settler: Settler;

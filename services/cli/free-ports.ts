@@ -1,9 +1,17 @@
 import { randomInt } from "node:crypto";
+import { createSocket } from "node:dgram";
 import { once } from "node:events";
 import { createServer } from "node:net";
 import { listen } from "../../lib/host/listen.js";
 
-const given = new Set<number>();
+/** Nothing listens on a port before its process has started, so those who choose ports tell each other through its UDP twin. */
+async function reserve(port: number): Promise<void> {
+  const twin = createSocket("udp4").unref();
+  await once(twin.bind(port, "127.0.0.1"), "listening").catch((error) => {
+    twin.close();
+    throw error;
+  });
+}
 
 /** Throws IN_USE if something listens there. */
 export async function checkFree(address: string): Promise<string> {
@@ -17,9 +25,8 @@ export async function checkFree(address: string): Promise<string> {
 export async function freeAddress(): Promise<string> {
   for (let attempt = 1; ; attempt++) {
     const port = randomInt(10_000, 32_768);
-    if (given.has(port)) continue;
-    given.add(port);
     try {
+      await reserve(port);
       return await checkFree(`127.0.0.1:${port}`);
     } catch (error) {
       if (attempt >= 100) throw error;

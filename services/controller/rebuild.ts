@@ -105,12 +105,13 @@ export async function writeRebuild(view: ClusterView, rebuild: Rebuild): Promise
   const { access, config, pods, shards, cluster } = rebuild;
   if (access !== undefined) await view.put("access", accessRow, access, writeTimeoutMs);
   if (config !== undefined) await view.put("config", configRow, config, writeTimeoutMs);
+  for (const [pod, record] of pods) if (!view.tables.pods.has(pod)) await view.put("pods", pod, record, writeTimeoutMs);
+  for (const [shard, { record }] of shards.entries()) await view.put("shards", String(shard), record, writeTimeoutMs);
+  // A pod that has founded a cluster meanwhile is still running, and would take members without a shard away.
   for (const left = Array.from(rebuild.destinations); left.length > 0; ) {
     const batch = left.splice(-writesAtOnce);
     await Promise.all(batch.map(([address, record]) => view.put("destinations", address, record, writeTimeoutMs)));
   }
-  for (const [pod, record] of pods) if (!view.tables.pods.has(pod)) await view.put("pods", pod, record, writeTimeoutMs);
-  for (const [shard, { record }] of shards.entries()) await view.put("shards", String(shard), record, writeTimeoutMs);
   await view.put("cluster", clusterRow, cluster, writeTimeoutMs);
 }
 

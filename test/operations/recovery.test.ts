@@ -329,6 +329,7 @@ test("etcd is rebuilt from a current, a stale and a wiped volume, on an operator
   expect(refused.stdout).toMatch(/shard-1 has not answered.*Shard 0 goes on from shard-2.*add --allow-missing/s);
   expect(await recover("--yes", "--wait", "2s", "--allow-missing")).toMatchObject({ status: 0 });
   await wiped.exited;
+  expect(wiped.output).not.toContain("changing a destination's members");
   launch(cluster, "shard-1");
 
   const after = await connectTo(cluster, login);
