@@ -55,7 +55,7 @@ test.each(["light", "dark"] as const)("connectors are watched, stopped and start
   expect(service.bodies()).toEqual(["bad", "late"]);
 
   await page.getByRole("link", { name: "topic:sales.>" }).click();
-  await sees(page.getByRole("heading", { level: 1 }), /relais\/review-/);
+  await sees(page.getByRole("heading", { level: 1 }), /relais\/connectors\/review-/);
   await page.keyboard.press("4");
   await page.getByRole("link", { name: "invoices.fault" }).click();
   await sees(region(page, "Messages"), "bad");
