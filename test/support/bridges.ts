@@ -155,7 +155,10 @@ export function testBridge(home: { servers: string[] }, far: FarBroker) {
       const all = bodiesOf(await whenHolding(app, "back", total + 1));
       return all.includes(`${total}`) && all;
     });
-    expect([...new Set(bodies)]).toEqual(numbers(total + 1).map(String));
+    // A far broker may serve the new connection before it has taken back what the dead one held.
+    const firsts = [...new Set(bodies)].map(Number);
+    const mayOvertake = far.isExactlyOnce ? [] : firsts.splice(total / 4).sort((left, right) => left - right);
+    expect([...firsts, ...mayOvertake]).toEqual(numbers(total + 1));
     // For each of the two kills: what was unconfirmed on the way out, and on the way in.
     expect(bodies.length - total - 1).toBeLessThanOrEqual(far.isExactlyOnce ? 0 : 2 * (16 + 512));
     expect(await app.show("there.fault")).toMatchObject({ ready: 0 });
