@@ -40,7 +40,7 @@ async function startRunner(broker: string): Promise<Runner> {
       const { value, details = {} } = await answer();
       results.set(`${broker} ${name}`, Math.max(value, results.get(`${broker} ${name}`) ?? 0));
       const extras = Object.entries(details).map(([label, figure]) => `, ${label} ${format(figure)}`);
-      console.error(`${broker} ${name}: ${format(value)} ${scenarios[name]?.unit}${extras.join("")}`);
+      if (value > 0) console.error(`${broker} ${name}: ${format(value)} ${scenarios[name]?.unit}${extras.join("")}`);
     },
     stop() {
       child.disconnect();
