@@ -39,7 +39,7 @@ test("a route, two bridges and a delivery stay exactly once, with groups in orde
     await reshape(shards, ...queues);
   }
   await cluster.addPod("shard-3");
-  await eventually(async () => (await app.status()).pods.some((pod) => pod.name === "shard-3"));
+  await eventually(async () => (await app.status()).pods.filter(({ alive }) => alive).length === 4);
   await app.admin.drain(await primaryOf(app, name));
   isSending = false;
   await sending;
