@@ -28,7 +28,7 @@ test.each(["light", "dark"] as const)("connectors are watched, stopped and start
   onTestFinished(() => clearInterval(load));
 
   const page = await openPage(`http://${broker.http}/`, { colorScheme });
-  await page.getByRole("link", { name: "Connectors" }).click();
+  await page.getByRole("link", { name: "Connectors", exact: true }).click();
   const row = (name: string) => page.getByRole("row").filter({ has: page.locator("b", { hasText: name }) });
   const cell = (name: string, index: number) =>
     expect.poll(() => row(name).getByRole("cell").nth(index).textContent(), { timeout: 20_000 });
