@@ -13,6 +13,7 @@ import { Session } from "../../services/connection-manager/session.js";
 import { Controller } from "../../services/controller/controller.js";
 import { Pod } from "../../services/shard/pod.js";
 import { SimBus } from "./bus.js";
+import { auditCommits } from "./commit-audit.js";
 import { SimVolume } from "./disk.js";
 import { SimEtcd } from "./etcd.js";
 import { SimNetwork } from "./network.js";
@@ -174,6 +175,7 @@ export async function simulate<Result>(
 ) {
   const world = new World(seed);
   const cluster = new SimCluster(world, podSettings);
+  world.audit = auditCommits(cluster);
   try {
     return await world.run(async () => {
       await world.until("the cluster is up", () => cluster.whole);

@@ -117,3 +117,33 @@ test("when a proxy silently drops all packets, both ends notice, and the held me
     cluster.network.cuts.clear();
     await holder.send("orders", "back again");
   }));
+
+test.each([
+  ["committed", [[1], [1]]],
+  ["prepared", [[], []]],
+])("a shard in doubt does as its decider did, if the connection managers die once a part is %s", (phase, expected) =>
+  simulate(5, async (cluster, world) => {
+    const app = await cluster.connect();
+    await app.admin.apply({ queues: { left: { shards: [0] }, right: { shards: [1] } } });
+    const session = await app.session({ mode: "transacted" });
+    await Promise.all([session.send("left", 1), session.send("right", 1)]);
+    const podOf = (shard: number) => cluster.record(shard).primary.pod;
+    const hasReached = (shard: number) => {
+      const { transactions } = cluster.pods.get(podOf(shard)).replicas.get(shard).primary.storage.state;
+      return Array.from(transactions.live.values()).some((transaction) => transaction[phase]);
+    };
+    const committing = session.commit().catch(() => {});
+    while (!hasReached(0) && !hasReached(1)) await world.sleep(0.01);
+    const decider = podOf(hasReached(0) === (phase === "committed") ? 0 : 1);
+    for (const name of cluster.managerNames) cluster.crash(name);
+
+    // A new primary waits anew before it tells the others, so the one in doubt asks first.
+    await world.sleep(2000);
+    cluster.crash(decider);
+    await world.sleep(12_000);
+    for (const name of [decider, ...cluster.managerNames]) cluster.start(name);
+    await committing;
+    const observer = await cluster.connect();
+    expect([await allOf(observer, "left"), await allOf(observer, "right")]).toEqual(expected);
+  }),
+);

@@ -8,6 +8,8 @@ export class World {
   private readonly events = new Schedule<{ wakeAtMs: number; heapIndex: number; action: () => void }>();
   private state: number;
   readonly history: string[] = [];
+  /** Runs between any two events, and fails the story by throwing. */
+  audit = () => {};
 
   constructor(readonly seed: number) {
     this.state = Math.imul(seed, 0x9e3779b1) ^ 0x5bd1e995;
@@ -52,6 +54,7 @@ export class World {
       // A tick that is queued from a microtask runs only once all microtasks have.
       await new Promise((resolve) => process.nextTick(resolve));
       if (ended) return told;
+      this.audit();
       const event = this.events.due(deadline);
       if (event === undefined) throw new Error("The story is stuck.");
       if (++count % 100_000 === 0) {
