@@ -1,4 +1,6 @@
 import { expect } from "vitest";
+import { graceMs } from "../../lib/message/limits.js";
+import { homecomingMs } from "../../services/shard/replication/timing.js";
 import { numbers } from "../support/broker.js";
 import { allOf, runWorker } from "../support/pipeline.js";
 import { type SimCluster, simulate } from "./cluster.js";
@@ -24,32 +26,35 @@ async function untilEmpty(cluster: SimCluster, observer, address: string) {
   }
 }
 
-forSeeds(12)("under random faults transactions over three shards give one output for each input: seed %i", (seed) =>
-  simulate(seed, async (cluster, world) => {
-    const [app, errors] = [await cluster.connect(), []];
-    const patient = { redelivery: { attempts: "unlimited", delay: "10ms" } };
-    await app.admin.apply({ queues: { input: patient, left: {} }, topics: { right: {} } });
-    await (await app.consume("topic:right", { subscription: "s", durable: true })).close();
-    expect(new Set((await app.admin.list()).map(({ shards }) => shards[0])).size).toBe(3);
-    const startWorker = async () => {
-      const connection = await cluster.connect();
-      await runWorker(connection, "input", ["left", "topic:right"], () => 1 + world.below(4), errors);
-      return connection;
-    };
-    const [, mortal] = [await startWorker(), await startWorker()];
-    world.after(world.below(20_000), () => mortal.process.die());
+forSeeds(12, [2011])(
+  "under random faults transactions over three shards give one output for each input: seed %i",
+  (seed) =>
+    simulate(seed, async (cluster, world) => {
+      const [app, errors] = [await cluster.connect(), []];
+      const patient = { redelivery: { attempts: "unlimited", delay: "10ms" } };
+      await app.admin.apply({ queues: { input: patient, left: {} }, topics: { right: {} } });
+      await (await app.consume("topic:right", { subscription: "s", durable: true })).close();
+      expect(new Set((await app.admin.list()).map(({ shards }) => shards[0])).size).toBe(3);
+      const startWorker = async () => {
+        const connection = await cluster.connect();
+        await runWorker(connection, "input", ["left", "topic:right"], () => 1 + world.below(4), errors);
+        return connection;
+      };
+      const [, mortal] = [await startWorker(), await startWorker()];
+      world.after(world.below(20_000), () => mortal.process.die());
 
-    const count = await feedThroughFaults(cluster, (number) => app.send("input", number));
-    await untilEmpty(cluster, app, "input");
-    await world.sleep(30_000);
-    expect(errors).toEqual([]);
-    for (const output of ["left", "subscription:s"]) {
-      expect(await allOf(app, output)).toEqual(numbers(count));
-      expect(await app.show(output)).toMatchObject({ inTransaction: 0 });
-    }
-    for (const { replicas } of cluster.pods.values())
-      for (const { files } of replicas.values()) expect(files.storage.state.transactions.live.size).toBe(0);
-  }),
+      const count = await feedThroughFaults(cluster, (number) => app.send("input", number));
+      await untilEmpty(cluster, app, "input");
+      // The dead worker's grace begins anew when a shard goes home.
+      await world.sleep(homecomingMs + graceMs + 5000);
+      expect(errors).toEqual([]);
+      for (const output of ["left", "subscription:s"]) {
+        expect(await allOf(app, output)).toEqual(numbers(count));
+        expect(await app.show(output)).toMatchObject({ inTransaction: 0 });
+      }
+      for (const { replicas } of cluster.pods.values())
+        for (const { files } of replicas.values()) expect(files.storage.state.transactions.live.size).toBe(0);
+    }),
 );
 
 forSeeds(8)(
