@@ -28,7 +28,7 @@ async function startFlow(cluster: SimCluster) {
   };
 }
 
-forSeeds(8)("under random faults pods join and are drained, and nothing is lost: seed %i", (seed) =>
+forSeeds(8, [2056])("under random faults pods join and are drained, and nothing is lost: seed %i", (seed) =>
   simulate(seed, async (cluster, world) => {
     const [finish, { admin }] = [await startFlow(cluster), await cluster.connect()];
     for (const name of ["pod-3", "pod-4"]) world.after(world.below(5000), () => cluster.addPod(name));
@@ -36,6 +36,10 @@ forSeeds(8)("under random faults pods join and are drained, and nothing is lost:
     await world.until(
       "each has three",
       () => cluster.whole && cluster.podNames.every((pod) => countOn(cluster, pod) === 3),
+    );
+    // After an outage of etcd, a drain is refused until the other pods have their leases again.
+    await world.until("all are alive", () =>
+      Array.from(cluster.gateways.values()).every(({ view }) => view.tables.alive.size === 5),
     );
     const leaving = [world.pick(["pod-0", "pod-3"]), world.pick(["pod-1", "pod-4"])];
     for (const pod of leaving)
@@ -137,3 +141,13 @@ test("a pod that is stopped waits while a shard needs it, and pods that are stop
     },
     { stopWaitMs: 100_000 },
   ));
+
+test("a drain that is refused because a pod is away names that pod", () =>
+  simulate(1, async (cluster, world) => {
+    const { admin } = await cluster.connect();
+    cluster.addPod("pod-3");
+    await world.until("it has replicas", () => cluster.whole && countOn(cluster, "pod-3") > 0);
+    cluster.crash("pod-3");
+    await world.sleep(4000);
+    await expect(admin.drain("pod-0")).rejects.toThrow("Wait for pod-3, or add a pod, before you drain pod-0.");
+  }));

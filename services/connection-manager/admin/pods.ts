@@ -37,11 +37,14 @@ export async function drain(
     const names = Array.from(pods.keys()).sort(byPodName).join(", ");
     throw new RelaisError("NOT_FOUND", `There is no pod ${quote(pod)}. The pods are: ${names}.`);
   }
-  const others = Array.from(pods).filter(([name, { draining }]) => name !== pod && !draining && alive.has(name));
-  if (!cancel && !row.draining && others.length < clusterReplicaCount && view.shardsOn(pod).length > 0) {
+  const others = Array.from(pods).flatMap(([name, { draining }]) => (name === pod || draining ? [] : name));
+  const absent = others.filter((name) => !alive.has(name)).sort(byPodName);
+  const inUse = others.length - absent.length;
+  if (!cancel && !row.draining && inUse < clusterReplicaCount && view.shardsOn(pod).length > 0) {
+    const remedy = others.length < clusterReplicaCount ? "Add a pod" : `Wait for ${absent.join(" or ")}, or add a pod,`;
     throw new RelaisError(
       "ILLEGAL_STATE",
-      `Each shard needs ${clusterReplicaCount} pods, and only ${others.length} others are in use. Add a pod before you drain ${pod}.`,
+      `Each shard needs ${clusterReplicaCount} pods, and only ${inUse} others are in use. ${remedy} before you drain ${pod}.`,
     );
   }
   while ((row.draining ?? false) === cancel)
