@@ -26,13 +26,16 @@ async function untilEmpty(cluster: SimCluster, observer, address: string) {
   }
 }
 
-forSeeds(12, [2011])(
+forSeeds(12, [2011, 2081])(
   "under random faults transactions over three shards give one output for each input: seed %i",
   (seed) =>
     simulate(seed, async (cluster, world) => {
       const [app, errors] = [await cluster.connect(), []];
       const patient = { redelivery: { attempts: "unlimited", delay: "10ms" } };
-      await app.admin.apply({ queues: { input: patient, left: {} }, topics: { right: {} } });
+      await app.admin.apply({
+        queues: { input: { ...patient, shards: [0] }, left: { shards: [1] } },
+        topics: { right: { shards: [2] } },
+      });
       await (await app.consume("topic:right", { subscription: "s", durable: true })).close();
       expect(new Set((await app.admin.list()).map(({ shards }) => shards[0])).size).toBe(3);
       const startWorker = async () => {
