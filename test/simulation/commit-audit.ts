@@ -5,7 +5,7 @@ import type { SimCluster } from "./cluster.js";
  * the right moment, which takes many seeds. This sees it at once.
  */
 export function auditCommits(cluster: SimCluster) {
-  const audited = new WeakMap<object, string>();
+  const audited = new WeakMap<object, { committed: number; revision: number }>();
   /** For each shard and epoch: where its entries begin, and how far it has committed. */
   const reigns = new Map<number, Map<number, { start: number; committed: number }>>();
 
@@ -31,18 +31,20 @@ export function auditCommits(cluster: SimCluster) {
   };
 
   return () => {
-    for (const pod of cluster.pods.values()) {
-      for (const [shard, { primary }] of pod.replicas) {
-        if (primary === undefined) continue;
+    const { revision } = cluster.etcd;
+    // Iterators would take a twentieth of the simulation's time.
+    cluster.pods.forEach(({ replicas }) => {
+      replicas.forEach(({ primary }, shard) => {
+        if (primary === undefined) return;
         const { committed, epochs } = primary.storage;
+        const last = audited.get(primary);
+        if (last?.committed === committed && last.revision === revision) return;
         const first = epochs.at(-1);
-        if (first?.epoch !== primary.epoch || committed <= first.position) continue;
-        const moment = `${committed} ${cluster.etcd.entries.get(`shards/${shard}`)?.revision}`;
-        if (audited.get(primary) === moment) continue;
-        audited.set(primary, moment);
+        if (first?.epoch !== primary.epoch || committed <= first.position) return;
+        audited.set(primary, { committed, revision });
         checkCopies(shard, primary.epoch, committed);
         checkSuccession(shard, primary.epoch, first.position, committed);
-      }
-    }
+      });
+    });
   };
 }

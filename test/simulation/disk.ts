@@ -4,8 +4,15 @@ import type { SimProcess, World } from "./world.js";
 
 const sectorBytes = 512;
 
+let slab = Buffer.alloc(0);
+
+/** Each write copies its file, and a buffer of its own for each copy would cost more than the copying. */
 function resized(bytes: Buffer, length: number) {
-  return Buffer.concat([bytes], length);
+  if (slab.length < length) slab = Buffer.alloc(Math.max(length, 2 ** 18));
+  const copy = slab.subarray(0, length);
+  slab = slab.subarray(length);
+  bytes.copy(copy);
+  return copy;
 }
 
 class Inode {

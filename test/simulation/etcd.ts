@@ -26,6 +26,10 @@ export class SimEtcd {
     sweep();
   }
 
+  get revision() {
+    return this.changes.length;
+  }
+
   read(key: string) {
     return JSON.parse(this.entries.get(key)?.value ?? "null");
   }

@@ -10,7 +10,9 @@ const jobs = [/./, /checkpoint/, /replica/, /segment\.new|spare/, /^truncate/, /
 export async function injectFaults(cluster: SimCluster, durationMs: number, { bearsRefusals = false } = {}) {
   const { world, network, etcd, bus, podNames, managerNames } = cluster;
   const everyone = () => [...podNames, ...managerNames];
-  const downtime = () => world.sleep(world.pick([5, 100, 1000, 4000, 12_000]) * (0.5 + world.random()));
+  const downtimesMs = [5, 100, 1000, 4000, 12_000].filter((ms) => ms <= durationMs);
+  const downtime = () => world.sleep(world.pick(downtimesMs) * (0.5 + world.random()));
+  const spell = () => world.sleep(Math.min(8000, durationMs));
   const restart = async (name: string) => {
     await downtime();
     cluster.start(name);
@@ -53,7 +55,7 @@ export async function injectFaults(cluster: SimCluster, durationMs: number, { be
           disarm();
         };
         tripwires.add(tripwire);
-        world.after(10_000, disarm);
+        world.after(Math.min(10_000, durationMs), disarm);
       });
       await restart(pod);
     },
@@ -74,6 +76,7 @@ export async function injectFaults(cluster: SimCluster, durationMs: number, { be
     },
     isolation: (_, anyone) => cut(`${anyone}>*`, `*>${anyone}`),
     "one-way cut": (pod, anyone) => cut(world.chance(0.5) ? `${pod}>${anyone}` : `${anyone}>${pod}`),
+    "cut from the other pods": (pod) => cut(...podNames.flatMap((other) => [`${pod}>${other}`, `${other}>${pod}`])),
     "cut from etcd": (_, anyone) => cut(`${anyone}>etcd`),
     "connection reset": async () => network.breakOne(false),
     "black hole": async () => network.breakOne(true),
@@ -85,7 +88,7 @@ export async function injectFaults(cluster: SimCluster, durationMs: number, { be
     "all leases expire": async () => etcd.expireLeases(),
     async "lost etcd replies"() {
       etcd.lossRate = 0.4;
-      await world.sleep(8000);
+      await spell();
       etcd.lossRate = 0;
     },
     async "NATS outage"() {
@@ -96,11 +99,11 @@ export async function injectFaults(cluster: SimCluster, durationMs: number, { be
     "cut from NATS": (pod) => cut(world.chance(0.5) ? `${pod}>nats` : `nats>${pod}`),
     async "NATS loses, repeats and delays"() {
       bus.faultRate = world.pick([0.05, 0.3]);
-      await world.sleep(8000);
+      await spell();
       bus.faultRate = 0;
     },
     async "stalled disk"(pod) {
-      cluster.volume(pod).stalledUntilMs = world.nowMs + world.below(8000);
+      cluster.volume(pod).stalledUntilMs = world.nowMs + world.below(Math.min(8000, 2 * durationMs));
     },
     async "failed sync"(pod) {
       cluster.volume(pod).failNextSync = true;
@@ -136,7 +139,7 @@ export async function injectFaults(cluster: SimCluster, durationMs: number, { be
 
   // Each seed has its own mix, so that rare pairs of faults meet.
   const mix = Object.keys(faults).filter(() => world.chance(0.5));
-  const gapMs = world.pick([600, 2000, 5000]);
+  const gapMs = durationMs / world.pick([6, 15, 50]);
   const underWay: Promise<unknown>[] = [];
   for (
     const endMs = world.nowMs + durationMs;

@@ -42,12 +42,12 @@ async function startFlow(cluster: SimCluster, queue: string, running: () => bool
   return { queue, ledger, producers };
 }
 
-function story(seed: number) {
+function story(seed: number, faultsMs = 30_000) {
   return simulate(seed, async (cluster, world) => {
     let running = true;
     const flows = [await startFlow(cluster, "left", () => running), await startFlow(cluster, "right", () => running)];
     await world.sleep(500);
-    await injectFaults(cluster, 30_000, { bearsRefusals: true });
+    await injectFaults(cluster, faultsMs, { bearsRefusals: true });
     running = false;
     const observer = await cluster.connect();
     for (const { queue, ledger, producers } of flows) {
@@ -66,6 +66,10 @@ forSeeds(29)(
     await story(seed);
   },
 );
+
+forSeeds(100)("a brief storm of faults loses, doubles and reorders nothing: seed %i", async (seed) => {
+  await story(seed, 4000);
+});
 
 test("an ack's answer does not overtake a copy that a resuming consumer is about to get", () => story(30));
 

@@ -13,7 +13,7 @@ function print(title: string, counts: Map<string, number>) {
   console.log(`\n${title}\n${rows.map((name) => `${String(counts.get(name)).padStart(9)}  ${name}`).join("\n")}`);
 }
 
-// `npm run simulate` runs this.
+// `npm run simulate` runs this. The stories take the seeds in turn.
 test("the search finds no failing seed, and reaches every recovery path", async () => {
   const options = JSON.parse(process.env.SEARCH);
   const stories = Array.from(faultStories).filter(([title]) => title.includes(options.story));
@@ -21,17 +21,17 @@ test("the search finds no failing seed, and reaches every recovery path", async 
   const { faults, paths } = watchPaths();
   const failures: string[] = [];
   for (let seed = Number(options.from); seed < Number(options.from) + Number(options.seeds); seed++) {
-    for (const [title, story] of stories) {
-      await story(seed).catch((error) => {
-        failures.push(`seed ${seed}: ${title}`);
-        console.log(`FAILED seed ${seed}: ${title}\n  ${error}`, error.actual ?? "");
-      });
-      await setImmediate();
-    }
+    const [title, story] = stories[seed % stories.length];
+    await story(seed).catch((error) => {
+      failures.push(`seed ${seed}: ${title}`);
+      console.log(`FAILED seed ${seed}: ${title}\n  ${error}`, error.actual ?? "");
+    });
+    if (seed % 1000 === 0) console.log(`At seed ${seed}.`);
+    await setImmediate();
   }
   print("Faults injected", faults);
   print("Paths reached", paths);
-  console.log(`\n${stories.length * options.seeds} runs, of which ${failures.length} failed.`);
+  console.log(`\n${options.seeds} seeds, of which ${failures.length} failed.`);
   // One story alone cannot reach every path.
   const unreached = Array.from(paths.keys()).filter((name) => paths.get(name) === 0 && options.story === "");
   expect({ failures, unreached }).toEqual({ failures: [], unreached: [] });
