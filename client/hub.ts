@@ -57,9 +57,9 @@ export class Hub {
   hasTime(): boolean {
     const { clock } = this.channel.settings;
     if (this.turn === undefined) {
-      this.turn = { startMs: clock.nowMs(), isOver: false };
+      this.turn = { startMs: clock.steadyMs(), isOver: false };
       clock.soon(this.endTurn);
-    } else this.turn.isOver ||= clock.nowMs() - this.turn.startMs > turnMsMax;
+    } else this.turn.isOver ||= clock.steadyMs() - this.turn.startMs > turnMsMax;
     return !this.turn.isOver;
   }
 

@@ -14,7 +14,7 @@ interface Buffered {
   runIndex: number;
   inRun: number;
   offset: number;
-  /** What turns this machine's time into the broker's, erring towards earlier. */
+  /** What turns this process's steady time into the broker's time of day, erring towards earlier. */
   readonly clockOffsetMs: number;
   /** By sequence: earlier copies of its messages, which the app had when it came. */
   readonly earlier: Map<number, ReceivedMessage> | undefined;
@@ -49,7 +49,7 @@ export class Inbox {
       runIndex: 0,
       inRun: 0,
       offset: 0,
-      clockOffsetMs: nowMs - this.clock.nowMs(),
+      clockOffsetMs: nowMs - this.clock.steadyMs(),
       earlier: this.earlierCopies(queue as QueueRef, runs),
     });
   }
@@ -63,7 +63,7 @@ export class Inbox {
       message.earlier = findCopy(earlier, undefined);
       this.source.settler.seen.add(message);
       const { expiresAtMs } = message.origin.run;
-      if (expiresAtMs === 0 || this.clock.nowMs() + delivery.clockOffsetMs <= expiresAtMs) return message;
+      if (expiresAtMs === 0 || this.clock.steadyMs() + delivery.clockOffsetMs <= expiresAtMs) return message;
       // It expired while it waited here. The broker sees that too, and counts no attempt.
       void message.settle("nack");
     }

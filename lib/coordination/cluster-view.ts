@@ -228,7 +228,7 @@ export class ClusterView {
     value: Tables[Name],
     timeoutMs = Infinity,
   ): Promise<Row<Name>> {
-    const deadlineMs = this.host.clock.nowMs() + timeoutMs;
+    const deadlineMs = this.host.clock.steadyMs() + timeoutMs;
     for (let pauseMs = 10; ; pauseMs = Math.min(pauseMs * 2, 250)) {
       if (this.isLost) throw new RelaisError("UNAVAILABLE", recordsLost);
       this.checkFormat();
@@ -240,7 +240,7 @@ export class ClusterView {
       } catch (error) {
         cause = describe(error);
       }
-      if (this.closed || this.host.clock.nowMs() >= deadlineMs) {
+      if (this.closed || this.host.clock.steadyMs() >= deadlineMs) {
         throw new RelaisError("UNAVAILABLE", `etcd did not take a change of ${table}/${name}: ${cause}`);
       }
       await sleep(this.host.clock, pauseMs);

@@ -3,8 +3,13 @@ export interface Timer {
 }
 
 export interface Clock {
-  /** Milliseconds since 1970. It may jump, so silence is measured by counting ticks of `every` instead. */
+  /** Milliseconds since 1970, for times that are stored, sent or shown. It may jump, so it measures no wait. */
   nowMs(): number;
+  /**
+   * For waits, from an origin that only this process knows. It never jumps, but runs on while the process is paused,
+   * so another's silence is measured by counting ticks of `every` instead.
+   */
+  steadyMs(): number;
   after(ms: number, action: () => void): Timer;
   /** Ticks that a pause of this process swallowed are not made up for. */
   every(ms: number, action: () => void): Timer;
@@ -14,6 +19,7 @@ export interface Clock {
 
 export const systemClock: Clock = {
   nowMs: Date.now,
+  steadyMs: () => Math.floor(performance.now()),
   after(ms, action) {
     const timer = setTimeout(action, ms);
     return { cancel: () => clearTimeout(timer) };

@@ -138,7 +138,7 @@ export class Gateway {
   check(bytes: Buffer, { usages }: Pass, isAllOrNone = false): CheckedBatch {
     let allowance = tooMany;
     for (const usage of usages) {
-      const count = usage.sendAllowance(this.host.clock.nowMs());
+      const count = usage.sendAllowance(this.host.clock.steadyMs());
       if (count < allowance.count) allowance = { count, refusal: () => usage.sendRefusal() };
     }
     const batch = checkBatch(bytes, this.stamper, allowance);

@@ -47,7 +47,7 @@ export async function receiveWithHold(
   asker.pass.require("consume", parsed);
   compileSelector(selector);
   const [{ clock }, { guard }] = [gateway.host, asker.pass];
-  const deadlineMs = clock.nowMs() + waitMs;
+  const deadlineMs = clock.steadyMs() + waitMs;
   const limits = { prefetch: maxMessages || 1, creditBytes: MiB, holdMs: holdMs || holdMsDefault };
   const terms = { ...blankAttach, ...limits, selector, key: randomId(gateway.host) };
 
@@ -64,7 +64,7 @@ export async function receiveWithHold(
     }
     return links.length > 1 && waitMs === 0
       ? undefined
-      : hold(gateway, links, { terms: { ...terms, target }, guard }, deadlineMs - clock.nowMs(), signal);
+      : hold(gateway, links, { terms: { ...terms, target }, guard }, deadlineMs - clock.steadyMs(), signal);
   }).finally(giveBack);
   if (taken === undefined) return [];
   const { queue, runs, batch } = taken;

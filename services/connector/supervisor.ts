@@ -60,9 +60,9 @@ export class Supervisor {
   private async work(): Promise<void> {
     const { clock, log } = this.home.host;
     for (let waitMs = pauseMs.min; this.wanted !== undefined; waitMs = Math.min(2 * waitMs, pauseMs.max)) {
-      const [record, startMs] = [this.wanted, clock.nowMs()];
+      const [record, startMs] = [this.wanted, clock.steadyMs()];
       const failure = await this.runOnce(record).catch((error) => error);
-      if (this.job?.hasProgressed || clock.nowMs() - startMs > soundMs) waitMs = pauseMs.min;
+      if (this.job?.hasProgressed || clock.steadyMs() - startMs > soundMs) waitMs = pauseMs.min;
       this.job = undefined;
       if (record !== this.wanted) continue;
       const fault = describeFully(failure ?? "The far side has ended the connection.");

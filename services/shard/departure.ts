@@ -14,10 +14,10 @@ export async function awaitLeave(
   pod: string,
   waitMsMax: number,
 ): Promise<void> {
-  const endMs = clock.nowMs() + waitMsMax;
+  const endMs = clock.steadyMs() + waitMsMax;
   for (
     let [failures, told] = [0, ""];
-    failures < etcdFailuresMax && clock.nowMs() < endMs;
+    failures < etcdFailuresMax && clock.steadyMs() < endMs;
     await sleep(clock, pollMs)
   ) {
     const shards = await dependentShards(view, pod).catch(() => undefined);

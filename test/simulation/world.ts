@@ -81,12 +81,14 @@ export class SimProcess {
   private frozen: (() => void)[] | undefined;
   /** No two clocks agree. Changing this makes the time of day jump, and leaves timers alone. */
   skewMs: number;
+  private readonly bornAtMs: number;
 
   constructor(
     readonly world: World,
     readonly name: string,
   ) {
     this.skewMs = world.below(200);
+    this.bornAtMs = world.nowMs;
   }
 
   get running() {
@@ -116,6 +118,7 @@ export class SimProcess {
 
   readonly clock: Clock = {
     nowMs: () => Math.floor(this.world.nowMs) + this.skewMs,
+    steadyMs: () => Math.floor(this.world.nowMs - this.bornAtMs),
     after: (ms, action) => {
       let cancelled = false;
       const timer = this.world.after(ms, () => this.run(() => cancelled || action()));

@@ -143,7 +143,7 @@ class Rig {
         else result = frame.value.result;
         if (result?.$case === "id" && $case === "attach") this.consumers.get(value.handle).queueId = result.value;
       }
-      if (this.engine.wakeAtMs <= this.nowMs) jobs.push(() => {});
+      if (this.engine.idleMs(this.nowMs, this.nowMs) <= 0) jobs.push(() => {});
     }
     expect(result?.$case === "failure" && result.value.message).toBe(false);
     return result?.value;

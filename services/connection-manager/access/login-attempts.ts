@@ -18,7 +18,7 @@ export class LoginAttempts {
   noteFailure(address: string, user: string): void {
     for (const key of [address, `${address} ${user}`]) {
       const count = this.countOf(key) + 1;
-      this.failures.set(key, { sinceMs: this.clock.nowMs(), ...this.failures.get(key), count });
+      this.failures.set(key, { sinceMs: this.clock.steadyMs(), ...this.failures.get(key), count });
     }
     for (const key of this.failures.keys()) {
       if (this.countOf(key) > 0 && this.failures.size <= keysMax) break;
@@ -28,7 +28,7 @@ export class LoginAttempts {
 
   private countOf(key: string): number {
     const { count = 0, sinceMs = 0 } = this.failures.get(key) ?? {};
-    if (Math.abs(this.clock.nowMs() - sinceMs) < attemptsWindowMs) return count;
+    if (this.clock.steadyMs() - sinceMs < attemptsWindowMs) return count;
     this.failures.delete(key);
     return 0;
   }

@@ -30,11 +30,11 @@ export class Usage {
   }
 
   /** A second's worth may be sent at once. */
-  sendAllowance(nowMs: number): number {
+  sendAllowance(steadyMs: number): number {
     const { sendRate } = this.limits;
-    const earned = (Math.max(nowMs - this.creditedAtMs, 0) * sendRate) / 1000;
+    const earned = ((steadyMs - this.creditedAtMs) * sendRate) / 1000;
     this.sendCredit = sendRate === Infinity ? sendRate : Math.min(this.sendCredit + earned, sendRate);
-    this.creditedAtMs = nowMs;
+    this.creditedAtMs = steadyMs;
     return Math.floor(this.sendCredit);
   }
 

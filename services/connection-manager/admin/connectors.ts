@@ -106,7 +106,7 @@ export async function subscribeFor(
 /** What a subscription still has is kept in a queue. One that is still in use waits for the next apply. */
 export async function removeRetired(gateway: Gateway, asker: Asker): Promise<string[]> {
   const { clock } = gateway.host;
-  const deadlineMs = clock.nowMs() + asker.timeoutMs / 2;
+  const deadlineMs = clock.steadyMs() + asker.timeoutMs / 2;
   const changes: string[] = [];
   for (const [address, leftover] of Object.entries(gateway.view.tables.config.get(configRow)?.retired ?? {})) {
     const look = (own: string): Promise<ShowResponse | undefined> =>
@@ -118,7 +118,7 @@ export async function removeRetired(gateway: Gateway, asker: Asker): Promise<str
     // Another apply may bring its connector back.
     const isRetired = async (): Promise<boolean> =>
       Object.hasOwn((await gateway.catalog.fetch("config", configRow))?.retired ?? {}, address);
-    while ((await isInUse()) && (await isRetired()) && clock.nowMs() < deadlineMs) await sleep(clock, retirePollMs);
+    while ((await isInUse()) && (await isRetired()) && clock.steadyMs() < deadlineMs) await sleep(clock, retirePollMs);
     if (!(await isRetired())) continue;
     if (await isInUse()) {
       changes.push(`${address} is still in use, and goes on collecting until the next apply`);

@@ -150,11 +150,7 @@ export class Audience {
   dispatch(step: Step, budgetBytes: number): number {
     this.isStirred = false;
     const exists = step.state.queues.has(this.queue.id);
-    if (
-      exists &&
-      this.queue.noted.awaitsHolders &&
-      Math.abs(step.steadyMs - this.owner.reachableSinceMs) < holdersWaitMs
-    ) {
+    if (exists && this.queue.noted.awaitsHolders && step.steadyMs - this.owner.reachableSinceMs < holdersWaitMs) {
       this.owner.restless.add(this);
       return 0;
     }

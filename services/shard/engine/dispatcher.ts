@@ -160,7 +160,7 @@ export class Dispatcher implements AudienceOwner {
   }
 
   endTimedHolds(step: Step): void {
-    for (let consumer = this.timedHolds.due(step.nowMs); consumer; consumer = this.timedHolds.due(step.nowMs)) {
+    for (let consumer = this.timedHolds.due(step.steadyMs); consumer; consumer = this.timedHolds.due(step.steadyMs)) {
       const spans: Span[] = [];
       consumer.queue.visitHeldBy(consumer, (chunk, slot) => addToSpans(spans, chunk.firstSequence + slot));
       fail(step, consumer.queue, spans, "deadline");
@@ -193,7 +193,7 @@ export class Dispatcher implements AudienceOwner {
     if (consumer.deliveries.first !== undefined) this.withDeadlines.add(consumer);
     if (consumer.terms.holdMs === 0 || consumer.heldCount === 0) return;
     consumer.taking = false;
-    this.timedHolds.set(consumer, step.nowMs + consumer.terms.holdMs);
+    this.timedHolds.set(consumer, step.steadyMs + consumer.terms.holdMs);
   }
 
   onEmptyHanded(consumer: Consumer): void {

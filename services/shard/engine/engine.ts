@@ -14,6 +14,7 @@ import { isTemporary } from "../../../lib/message/address.js";
 import type { Chunk } from "../state/chunk.js";
 import type { Queue } from "../state/queue.js";
 import type { ShardState } from "../state/shard-state.js";
+import { Ageing } from "./ageing.js";
 import { authorize } from "./authorize.js";
 import { Destinations } from "./destinations.js";
 import { Dispatcher } from "./dispatcher.js";
@@ -28,7 +29,7 @@ import { afterGroupsArrive, restoreProgress, restoreStep } from "./restore.js";
 import { gatherStats } from "./stats.js";
 import type { Respond, Result, Step } from "./step.js";
 import { Subscriptions } from "./subscriptions.js";
-import { ageMemories, wakeMessages } from "./timers.js";
+import { wakeMessages } from "./timers.js";
 import { Transactions } from "./transactions.js";
 import { browse, sift } from "./walks.js";
 
@@ -56,14 +57,15 @@ export class Engine {
   private readonly presences: Presences;
   private readonly members: Members;
   private readonly inlets: Inlets;
+  private readonly ageing = new Ageing();
   private sweptAtMs = 0;
   private sweeps = 0;
 
   constructor(
     private readonly state: ShardState,
-    nowMs: number,
+    steadyMs: number,
   ) {
-    this.dispatcher = new Dispatcher(nowMs);
+    this.dispatcher = new Dispatcher(steadyMs);
     this.members = new Members(this.dispatcher);
     this.destinations = new Destinations(this.dispatcher, (...change) => this.members.onDefined(...change));
     this.subscriptions = new Subscriptions(this.dispatcher, this.destinations, (queue) =>
@@ -75,12 +77,12 @@ export class Engine {
     this.presences = new Presences(this.dispatcher, this.destinations, this.transactions);
   }
 
-  /** When `finish` next has work by the clock. */
-  get wakeAtMs(): number {
+  /** How long it is until `finish` has work by either clock. */
+  idleMs(nowMs: number, steadyMs: number): number {
     return Math.min(
-      this.state.schedule.nextAtMs,
-      this.dispatcher.timedHolds.nextAtMs,
-      this.members.sharing.schedule.nextAtMs,
+      this.state.schedule.nextAtMs - nowMs,
+      this.dispatcher.timedHolds.nextAtMs - steadyMs,
+      this.members.sharing.schedule.nextAtMs - steadyMs,
     );
   }
 
@@ -121,14 +123,14 @@ export class Engine {
   tick(step: Step): void {
     this.dispatcher.tick(step);
     this.members.tick(step);
-    if (Math.abs(step.nowMs - this.sweptAtMs) < sweepMs) return;
-    this.sweptAtMs = step.nowMs;
+    if (step.steadyMs - this.sweptAtMs < sweepMs) return;
+    this.sweptAtMs = step.steadyMs;
     this.subscriptions.sweep(step);
     this.presences.sweep(step);
     this.transactions.sweep(step);
     if (this.sweeps++ % sweepsPerCleaning !== 0) return;
     forgetIdleLanes(step);
-    ageMemories(step);
+    this.ageing.sweep(step);
   }
 
   /** Ends a step with what the clock has made due, and with the deliveries that the budget allows. */

@@ -74,6 +74,7 @@ export class Step {
     readonly state: ShardState,
     readonly shard: number,
     readonly position: number,
+    /** The time of day, for expiry, delays and whatever else is stored or shown. */
     readonly nowMs: number,
     /** For a queue with no limit of its own. */
     readonly defaultBytesMax = Infinity,

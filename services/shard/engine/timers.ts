@@ -1,6 +1,5 @@
 import type { Span } from "../../../gen/relais/internal/v1/journal.js";
 import { type Chunk, delayed, slotsPerChunk } from "../state/chunk.js";
-import { outcomeKeptMs } from "../state/transaction-table.js";
 import { expire } from "./failures.js";
 import { addToSpans, type Step } from "./step.js";
 
@@ -36,14 +35,4 @@ function wakeChunk(step: Step, chunk: Chunk): number {
   step.state.schedule.set(chunk, nextAtMs);
   if (expired.length > 0) expire(step, queue, expired);
   return expired.reduce((sum, { count }) => sum + count, 0);
-}
-
-/** Frees the memory of dedup ids and outcomes where no new one has done so. */
-export function ageMemories(step: Step): void {
-  const { destinations, transactions } = step.state;
-  const oldestOutcomeMs = transactions.outcomes.values().next().value?.atMs ?? Infinity;
-  const isOld = Array.from(destinations.values()).some(
-    ({ dedup, policy }) => (dedup?.oldestMs ?? Infinity) + policy.dedupWindowMs < step.nowMs,
-  );
-  if (isOld || oldestOutcomeMs + outcomeKeptMs < step.nowMs) step.record({ $case: "aged", value: step.nowMs });
 }

@@ -88,8 +88,9 @@ export class Serving {
     private readonly clients: Clients,
   ) {
     this.clock = log.seat.host.clock;
-    this.steady = new SteadyTime(this.clock);
-    this.engine = new Engine(log.storage.state, this.steady.ms);
+    const nowMs = this.clock.nowMs();
+    this.steady = new SteadyTime(nowMs);
+    this.engine = new Engine(log.storage.state, this.steady.at(nowMs));
     this.noteSpace();
     this.desk = new BackupDesk(log.storage.journal.pins);
     clients.onRequest = (client, request, attachment) => {
@@ -100,7 +101,7 @@ export class Serving {
       this.desk.admit(() => {
         const step = this.openStep();
         this.engine.handle(step, client, request, attachment);
-        if (request.kind?.$case === "store") this.lastSendAtMs = step.nowMs;
+        if (request.kind?.$case === "store") this.lastSendAtMs = step.steadyMs;
         this.sealIfLarge(step);
       });
     };
@@ -139,12 +140,12 @@ export class Serving {
   /** While the shard is hindered, nobody is blamed for staying away. */
   tick(elapsedMs: number, hindered: boolean): void {
     const { engine } = this;
-    this.steady.tick(elapsedMs);
+    const steadyMs = this.steady.tick(elapsedMs, this.clock.nowMs());
     this.noteSpace();
     this.hindered = hindered;
     this.post.tick(elapsedMs);
     this.desk.tick(elapsedMs);
-    if (hindered) engine.dispatcher.reachableSinceMs = this.steady.ms;
+    if (hindered) engine.dispatcher.reachableSinceMs = steadyMs;
     else engine.tick(this.openStep());
     for (const peer of this.peers.values()) {
       peer.onRecordChange();
@@ -191,8 +192,7 @@ export class Serving {
   /** Both are taken at once, or a full disk would pass for a queue's limit of 0 bytes. */
   private noteSpace(): void {
     const { fullPod, housekeeper } = this.log;
-    const cause = `The disk of ${fullPod} is nearly full, so the message was not stored. Consume messages, or add space.`;
-    this.engine.publisher.refusal = fullPod === undefined ? undefined : new RelaisError("DISK_FULL", cause);
+    this.engine.publisher.refusal = fullPod === undefined ? undefined : diskFull(fullPod);
     this.shareBytes = housekeeper.shareBytes;
   }
 
@@ -201,14 +201,16 @@ export class Serving {
       this.sealScheduled = true;
       this.clock.soon(this.endTurn);
     }
-    this.step ??= new Step(
+    if (this.step !== undefined) return this.step;
+    const nowMs = this.clock.nowMs();
+    this.step = new Step(
       this.log.storage.state,
       this.log.seat.shard,
       this.log.storage.journal.end,
-      this.clock.nowMs(),
+      nowMs,
       this.shareBytes,
       this.surroundings,
-      this.steady.ms,
+      this.steady.at(nowMs),
     );
     return this.step;
   }
@@ -218,7 +220,7 @@ export class Serving {
     const { step } = this;
     if (step === undefined) return;
     const onlyAcks = step.records.length > 0 && step.records.every(canWait) && !this.engine.hasWork;
-    const within = (ms: number, sinceMs: number): boolean => Math.abs(step.nowMs - sinceMs) <= ms;
+    const within = (ms: number, sinceMs: number): boolean => step.steadyMs - sinceMs <= ms;
     if (onlyAcks && within(sendsFlowingMs, this.lastSendAtMs) && !within(lingerPauseMs, this.lingeredInVainAtMs)) {
       this.linger ??= this.clock.after(ackLingerMs, this.stopLingering);
     } else this.seal();
@@ -226,7 +228,7 @@ export class Serving {
 
   private readonly stopLingering = (): void => {
     // One late send is a hiccup, and two in a row are a pattern.
-    if (++this.lingersInVain >= 2) this.lingeredInVainAtMs = this.clock.nowMs();
+    if (++this.lingersInVain >= 2) this.lingeredInVainAtMs = this.steady.at(this.clock.nowMs());
     this.linger = undefined;
     this.seal();
   };
@@ -293,10 +295,13 @@ export class Serving {
   }
 
   private setAlarm(): void {
-    const atMs = this.engine.wakeAtMs;
+    const nowMs = this.clock.nowMs();
+    const steadyMs = this.steady.at(nowMs);
+    const idleMs = this.engine.idleMs(nowMs, steadyMs);
+    const atMs = steadyMs + idleMs;
     if (atMs >= (this.alarm?.atMs ?? Infinity)) return;
     this.alarm?.timer.cancel();
-    const timer = this.clock.after(Math.min(Math.max(atMs - this.clock.nowMs(), 0), timerMsMax), () => {
+    const timer = this.clock.after(Math.min(Math.max(idleMs, 0), timerMsMax), () => {
       this.alarm = undefined;
       this.openStep();
     });
@@ -317,6 +322,11 @@ export class Serving {
     }
     this.relocating = false;
   }
+}
+
+function diskFull(pod: string): RelaisError {
+  const cause = `The disk of ${pod} is nearly full, so the message was not stored. Consume messages, or add space.`;
+  return new RelaisError("DISK_FULL", cause);
 }
 
 function canWait({ kind }: Record): boolean {

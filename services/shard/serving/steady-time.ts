@@ -1,21 +1,27 @@
-import type { Clock } from "../../../lib/host/clock.js";
 import { tickMs } from "../replication/timing.js";
 
-/** Starts at the time of day, and then moves with the ticks, so that it follows no jump of the clock. */
+/**
+ * Starts at the time of day, and then moves with the ticks. So it counts neither a jump of the clock nor a pause of
+ * this process, for which no consumer is to blame. The time of day only fills in between two ticks.
+ */
 export class SteadyTime {
   private tickedMs: number;
-  private tickedAtMs: number;
+  private sinceTickMs = 0;
 
-  constructor(private readonly clock: Clock) {
-    this.tickedMs = this.tickedAtMs = clock.nowMs();
+  constructor(private tickedAtMs: number) {
+    this.tickedMs = tickedAtMs;
   }
 
-  get ms(): number {
-    return this.tickedMs + Math.min(Math.max(this.clock.nowMs() - this.tickedAtMs, 0), tickMs);
+  at(nowMs: number): number {
+    this.sinceTickMs = Math.min(Math.max(nowMs - this.tickedAtMs, this.sinceTickMs), tickMs);
+    return this.tickedMs + this.sinceTickMs;
   }
 
-  tick(elapsedMs: number): void {
+  /** Returns the new time. */
+  tick(elapsedMs: number, nowMs: number): number {
     this.tickedMs += elapsedMs;
-    this.tickedAtMs = this.clock.nowMs();
+    this.tickedAtMs = nowMs;
+    this.sinceTickMs = 0;
+    return this.tickedMs;
   }
 }

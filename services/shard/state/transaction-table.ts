@@ -87,7 +87,8 @@ export class TransactionTable {
   private note(outcome: Outcome): void {
     this.outcomes.delete(outcome.key);
     this.outcomes.set(outcome.key, outcome);
-    if (this.outcomes.size > 1.1 * outcomesMax) this.age(outcome.atMs);
+    // Only by number, since the clock that dated this one may be wrong.
+    if (this.outcomes.size > 1.1 * outcomesMax) this.age(-Infinity);
   }
 
   /** A queue may have been deleted meanwhile. */

@@ -14,7 +14,7 @@ export interface Demand {
  * What the consumers at home on a member would take, beyond what it has for them. A consumer sits out the time
  * threshold once only, so that a steady stream from another member does not pay it again.
  */
-export function demandOf({ nowMs }: Step, { queue, waiting }: Audience): Demand {
+export function demandOf({ steadyMs }: Step, { queue, waiting }: Audience): Demand {
   const { policy } = queue;
   const bySelector = new Map<string, { consumers: Consumer[]; unmet: number }>();
   for (const consumer of policy.deliveryPaused ? [] : waiting) {
@@ -30,13 +30,13 @@ export function demandOf({ nowMs }: Step, { queue, waiting }: Audience): Demand 
   const wants: Want[] = [];
   let growsAtMs = Infinity;
   for (const [selector, { consumers, unmet }] of hungry) {
-    let sinceMs = nowMs;
+    let sinceMs = steadyMs;
     for (const consumer of consumers) {
-      consumer.unmetSinceMs = Math.min(consumer.unmetSinceMs ?? nowMs, nowMs);
+      consumer.unmetSinceMs ??= steadyMs;
       sinceMs = Math.min(sinceMs, consumer.unmetSinceMs);
     }
     const dueAtMs = sinceMs + policy.timeThresholdMs;
-    if (areMany || dueAtMs <= nowMs)
+    if (areMany || dueAtMs <= steadyMs)
       wants.push({ selector, messages: Math.min(unmet, prefetchMax), consumers: consumers.length });
     else growsAtMs = Math.min(growsAtMs, dueAtMs);
   }

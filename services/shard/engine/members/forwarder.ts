@@ -2,7 +2,7 @@ import type { Parcel, ParcelReceipt } from "../../../../gen/relais/internal/v1/b
 import type { Envelope, Outbox, Place } from "../../../../gen/relais/internal/v1/journal.js";
 import { Cargo, Closure } from "../../../../gen/relais/internal/v1/journal.js";
 import { Fifo } from "../../../../lib/collections/fifo.js";
-import { bodyBytesMax, KiB, MiB } from "../../../../lib/message/limits.js";
+import { KiB, MiB } from "../../../../lib/message/limits.js";
 import { envelopeOf } from "../../state/message-records.js";
 import type { Queue } from "../../state/queue.js";
 import { Slice, sliceMessagesMax } from "../slice.js";
@@ -75,7 +75,7 @@ export class Forwarder {
     for (const pump of this.pumps.values()) {
       if (!step.state.outboxes.has(pump.outbox)) this.finish(step, pump);
       else if (pump.state === "closed") this.divert(step, pump);
-      else if (pump.state !== "doubting" && isPast(step, pump.patientUntilMs)) this.doubt(pump);
+      else if (pump.state !== "doubting" && step.steadyMs >= pump.patientUntilMs) this.doubt(pump);
     }
   }
 
@@ -97,7 +97,7 @@ export class Forwarder {
     else if (receipt.withheld) {
       this.goBack(pump, "waiting");
       pump.isWithheld = true;
-      pump.patientUntilMs = step.nowMs + withheldRetryMs;
+      pump.patientUntilMs = step.steadyMs + withheldRetryMs;
     } else if (receipt.gap || pump.state === "asking") {
       this.goBack(pump, "streaming");
       this.stir(pump);
@@ -140,9 +140,9 @@ export class Forwarder {
     );
     const parcel = parcelOf(step, pump, slice);
     const bytes = parcel.sizes.reduce((sum, size) => sum + size, 0);
-    if (pump.unconfirmed.first === undefined) pump.patientUntilMs = step.nowMs + patienceMs(bytes);
+    if (pump.unconfirmed.first === undefined) pump.patientUntilMs = step.steadyMs + patienceMs(bytes);
     step.post(peer.shard, { $case: "parcel", value: parcel }, slice.extents);
-    peer.onAsked(step.nowMs);
+    peer.onAsked(step.steadyMs);
     if (!isStreaming) {
       pump.state = "asking";
       return false;
@@ -166,7 +166,7 @@ export class Forwarder {
     pump.isWithheld = false;
     if (pump.state === "streaming")
       pump.patientUntilMs =
-        unconfirmed.first === undefined ? Infinity : step.nowMs + patienceMs(unconfirmed.first.bytes);
+        unconfirmed.first === undefined ? Infinity : step.steadyMs + patienceMs(unconfirmed.first.bytes);
     while ((waiters[0]?.end ?? Infinity) <= end) waiters.shift()?.action(step);
     this.onRoom(step, outbox);
   }
@@ -210,11 +210,6 @@ function oldestOf({ nextSequence, size }: Queue): number {
 
 function patienceMs(bytes: number): number {
   return receiptMsMax * (1 + bytes / (4 * MiB));
-}
-
-/** Also true if the clock has jumped far back. */
-function isPast({ nowMs }: Step, timeMs: number): boolean {
-  return timeMs !== Infinity && (nowMs >= timeMs || timeMs - nowMs > patienceMs(2 * bodyBytesMax));
 }
 
 function parcelOf(step: Step, { outbox, round, next }: Pump, { members }: Slice): Parcel {

@@ -37,7 +37,7 @@ export class Handover {
     if (!this.isPaused || outCount < this.progress.outCount || !isAnyoneWaiting) {
       this.isPaused = true;
       this.progress = { outCount, atMs: steadyMs };
-    } else if (Math.abs(steadyMs - this.progress.atMs) > this.patienceMs) {
+    } else if (steadyMs - this.progress.atMs > this.patienceMs) {
       // An app may be waiting for more before it settles anything, or be slow.
       this.resume();
       this.obstacle = oldestOut(queue);

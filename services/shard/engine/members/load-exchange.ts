@@ -56,7 +56,7 @@ export class LoadExchange {
           peer,
           addresses.flatMap((address) => told.get(address) ?? []),
         );
-        unseen.set(this.serial, { addresses, atMs: step.nowMs });
+        unseen.set(this.serial, { addresses, atMs: step.steadyMs });
       }
     }
   }
@@ -65,7 +65,7 @@ export class LoadExchange {
     if (peer.owesAnswer && !peer.isReachable(step) && step.surroundings.busConnected) this.send(step, peer, []);
     const { untold, unseen } = this.with(peer);
     for (const [serial, { addresses, atMs }] of unseen) {
-      if (Math.abs(step.nowMs - atMs) < repeatMs) break;
+      if (step.steadyMs - atMs < repeatMs) break;
       unseen.delete(serial);
       for (const address of addresses) untold.add(address);
     }
@@ -96,7 +96,7 @@ export class LoadExchange {
 
   private send(step: Step, peer: Peer, loads: Load[]): void {
     step.signals.push({ to: peer.shard, kind: { $case: "loads", value: { serial: ++this.serial, loads } } });
-    peer.onAsked(step.nowMs);
+    peer.onAsked(step.steadyMs);
   }
 
   private with(peer: Peer): Correspondence {

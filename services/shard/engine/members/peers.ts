@@ -19,12 +19,12 @@ export class Peer {
     return this.askedAtMs !== undefined;
   }
 
-  isReachable({ nowMs, surroundings }: Step): boolean {
-    return surroundings.busConnected && Math.abs(nowMs - (this.askedAtMs ?? nowMs)) < answerMsMax;
+  isReachable({ steadyMs, surroundings }: Step): boolean {
+    return surroundings.busConnected && steadyMs - (this.askedAtMs ?? steadyMs) < answerMsMax;
   }
 
-  onAsked(nowMs: number): void {
-    this.askedAtMs ??= nowMs;
+  onAsked(steadyMs: number): void {
+    this.askedAtMs ??= steadyMs;
   }
 
   onAnswered(): void {

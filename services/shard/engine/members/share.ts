@@ -71,8 +71,8 @@ export class Share implements Sharer, Scheduled {
     this.isTouched = true;
   }
 
-  onFed({ nowMs }: Step, count: number): void {
-    this.fedAtMs = nowMs;
+  onFed({ steadyMs }: Step, count: number): void {
+    this.fedAtMs = steadyMs;
     if (this.isAsked) this.freshCount += count;
     this.touch();
   }
@@ -155,7 +155,7 @@ export class Share implements Sharer, Scheduled {
     this.reviewedSize = queue.size;
     if (!this.isStaying) return Infinity;
     const { wants, growsAtMs } = demandOf(step, this.audience);
-    const unfedAtMs = Math.min(this.fedAtMs, step.nowMs) + unfedMs;
+    const unfedAtMs = this.fedAtMs + unfedMs;
     // Each is asked for a part, or a consumer would draw its whole prefetch from every member.
     const stocked = Math.max(others.filter((peer) => (this.loadOf(peer)?.backlog ?? 0) > 0).length, 1);
     const common = {
@@ -165,7 +165,7 @@ export class Share implements Sharer, Scheduled {
       backlog: this.backlog,
       full: isFull(step, queue),
       wants: wants.map((want) => ({ ...want, messages: Math.ceil(want.messages / stocked) })),
-      unfed: wants.length > 0 && step.nowMs >= unfedAtMs,
+      unfed: wants.length > 0 && step.steadyMs >= unfedAtMs,
     };
     // The member that a plain queue is leaving takes its sends, and must know when it is full.
     for (const peer of isRelocation(layout) ? layout.members.map((shard) => owner.peers.get(step, shard)) : others) {
@@ -174,7 +174,7 @@ export class Share implements Sharer, Scheduled {
       if (isUrgent(told, load) || (all && hasDrifted(told, load, queue.policy.producerThreshold)))
         owner.exchange.tell(peer, load);
     }
-    return Math.min(growsAtMs, wants.length > 0 && unfedAtMs > step.nowMs ? unfedAtMs : Infinity);
+    return Math.min(growsAtMs, wants.length > 0 && unfedAtMs > step.steadyMs ? unfedAtMs : Infinity);
   }
 
   private receivedFrom({ shard }: Peer): number {

@@ -55,7 +55,7 @@ export class Sharing implements ShareOwner {
 
   /** After the step's deliveries. */
   report(step: Step): void {
-    for (let share = this.schedule.due(step.nowMs); share; share = this.schedule.due(step.nowMs)) {
+    for (let share = this.schedule.due(step.steadyMs); share; share = this.schedule.due(step.steadyMs)) {
       this.schedule.set(share, Infinity);
       share.touch();
     }
@@ -70,8 +70,8 @@ export class Sharing implements ShareOwner {
   tick(step: Step): void {
     for (const share of this.recent) this.schedule.set(share, share.report(step, true));
     this.recent.clear();
-    if (Math.abs(step.nowMs - this.sweptAtMs) < sweepMs) return;
-    this.sweptAtMs = step.nowMs;
+    if (step.steadyMs - this.sweptAtMs < sweepMs) return;
+    this.sweptAtMs = step.steadyMs;
     for (const share of this.shares.values()) if (share.reviewedSize !== share.queue.size) share.touch();
   }
 
