@@ -6,7 +6,7 @@ import { forSeeds } from "./seeds.js";
 
 async function startFlow(cluster: SimCluster, queue: string, running: () => boolean) {
   const { world } = cluster;
-  const ledger = new Ledger(true);
+  const ledger = new Ledger({ bearsRefusals: true });
   const consumer = await (await cluster.connect()).consume(queue, { prefetch: world.pick([3, 50, 1000]) });
   const holdShare = world.pick([0, 0.01]);
   void (async () => {

@@ -1,37 +1,35 @@
-import { expect } from "vitest";
 import type { Connection } from "../../client/connection.js";
 import type { Consumer } from "../../client/consumer.js";
 import type { ReceivedMessage } from "../../client/message.js";
 import type { SendOptions } from "../../client/producer.js";
+import { Book } from "./book.js";
 
 /**
  * Holds the promises against what the producers and all consumers of a clustered queue, or of one subscription, saw.
  * A body is "producer/stream/number". Within a stream that is `ordered`, first deliveries must count up from 1.
  */
-export class Tally {
-  readonly confirmed = new Set<string>();
-  readonly acked = new Set<string>();
-  readonly faults: string[] = [];
-  /** By name: where it was last delivered from. */
-  private readonly origins = new Map<string, string>();
+export class Tally extends Book {
   private readonly ackers = new Map<string, { place: string; source: object }>();
   private readonly lastNumbers = new Map<string, number>();
 
-  constructor(private readonly isOrdered: (stream: string) => boolean = () => true) {}
+  constructor(private readonly isOrdered: (stream: string) => boolean = () => true) {
+    super();
+  }
 
   received(message: ReceivedMessage) {
     const [producer, stream, number] = String(message.body).split("/");
     const name = `${producer}/${stream}/${number}`;
     const { shard, id } = message.origin.queue;
     const place = `${shard}.${id}.${message.sequence}`;
-    const earlier = this.origins.get(name);
-    this.origins.set(name, place);
+    const earlier = this.copies.get(name);
+    this.copies.set(name, place);
     const acker = this.ackers.get(name);
     // After a failover, another consumer may have prefetched it before a late ack came.
     if (acker !== undefined && (acker.place !== place || acker.source === message.origin.source))
-      this.faults.push(`${name} came from ${place} after its ack at ${acker.place} was confirmed`);
+      this.noteDouble(name, `came from ${place} after its ack at ${acker.place} was confirmed`);
     if (earlier !== undefined && !message.redelivered)
-      this.faults.push(`${name} came from ${earlier}, and unflagged from ${place}`);
+      this.noteDouble(name, `came from ${earlier}, and unflagged from ${place}`);
+    if (earlier !== undefined) this.redeliveries++;
     if (earlier === undefined && this.isOrdered(stream)) {
       const last = this.lastNumbers.get(`${producer}/${stream}`) ?? 0;
       if (Number(number) !== last + 1) this.faults.push(`${name} first came from ${place}, after number ${last}`);
@@ -45,7 +43,7 @@ export class Tally {
     try {
       for await (const message of consumer) {
         const name = this.received(message);
-        const acker = { place: this.origins.get(name) as string, source: message.origin.source };
+        const acker = { place: this.copies.get(name) as string, source: message.origin.source };
         message.ack().then(
           () => this.acked.add(name) && this.ackers.set(name, acker),
           (error) => this.faults.push(`the ack of ${name} failed: ${error}`),
@@ -55,20 +53,6 @@ export class Tally {
     } catch (error) {
       this.faults.push(`a consumer ended: ${error}`);
     }
-  }
-
-  get settled() {
-    return this.faults.length > 0 || this.acked.size >= this.confirmed.size;
-  }
-
-  verify() {
-    expect(this.faults.slice(0, 5)).toEqual([]);
-    expect(
-      Array.from(this.confirmed)
-        .filter((name) => !this.acked.has(name))
-        .slice(0, 5),
-    ).toEqual([]);
-    expect(this.acked.size).toBe(this.confirmed.size);
   }
 }
 
