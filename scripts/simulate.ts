@@ -34,7 +34,7 @@ const vitest = await startVitest("test", [], {
   testTimeout: 0,
   disableConsoleIntercept: true,
   experimental: { viteModuleRunner: false, nodeLoader: false },
-  execArgv: ["--max-semi-space-size=64"],
+  execArgv: ["--min-semi-space-size=64", "--single-threaded-gc"],
   env: { SEARCH: JSON.stringify(values), SEEDS: "0", HISTORY: process.env.HISTORY ?? "15" },
 });
 await vitest.close();

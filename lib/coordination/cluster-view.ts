@@ -130,8 +130,11 @@ export function withoutRevision<Value>({ revision: _, ...value }: Value & { revi
 /** How many copies each shard of a cluster has. */
 export const clusterReplicaCount = 3;
 
+let collator: Intl.Collator | undefined;
+
 export function byPodName(left: string, right: string): number {
-  return left.localeCompare(right, "en", { numeric: true });
+  collator ??= new Intl.Collator("en", { numeric: true });
+  return collator.compare(left, right);
 }
 
 export const clusterRow = "identity";

@@ -35,6 +35,8 @@ export class SimCluster {
   readonly gateways = new Map<string, Gateway>();
   /** Failures that no injected fault explains. */
   readonly surprises: unknown[] = [];
+  /** A forced shard forgets its lanes, so sends that were under way end as unknown. */
+  wasForced = false;
   private apps = 0;
 
   constructor(

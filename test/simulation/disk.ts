@@ -191,7 +191,7 @@ export class SimVolume {
 
   private find(path: string) {
     let node: Inode | Directory | undefined = this.root;
-    for (const name of path.split("/").filter(Boolean)) node = (node as Directory | undefined)?.entries.get(name);
+    for (const name of path.split("/")) if (name !== "") node = (node as Directory | undefined)?.entries.get(name);
     return node;
   }
 }

@@ -1,4 +1,5 @@
 import type { SimCluster } from "./cluster.js";
+import { forceStuckShards } from "./operator.js";
 
 /** Most operations are syncs of the last segment, so a crash waits for the start of a rarer job. */
 const jobs = [/./, /checkpoint/, /replica/, /segment\.new|spare/, /^truncate/, /^remove/];
@@ -10,7 +11,7 @@ const jobs = [/./, /checkpoint/, /replica/, /segment\.new|spare/, /^truncate/, /
 export async function injectFaults(cluster: SimCluster, durationMs: number, { bearsRefusals = false } = {}) {
   const { world, network, etcd, bus, podNames, managerNames } = cluster;
   const everyone = () => [...podNames, ...managerNames];
-  const downtimesMs = [5, 100, 1000, 4000, 12_000].filter((ms) => ms <= durationMs);
+  const downtimesMs = [5, 100, 1000, 4000, 12_000].filter((ms) => ms <= 2 * durationMs);
   const downtime = () => world.sleep(world.pick(downtimesMs) * (0.5 + world.random()));
   const spell = () => world.sleep(Math.min(8000, durationMs));
   const restart = async (name: string) => {
@@ -23,10 +24,10 @@ export async function injectFaults(cluster: SimCluster, durationMs: number, { be
     for (const each of cuts) network.cuts.delete(each);
   };
   // One copy at a time may be lost for good, which is what three copies promise to bear.
-  let losingCopy = false;
+  let [losingCopy, hasLostCopy] = [false, false];
   const loseCopy = async (pod: string, how: string, lose: () => void) => {
     if (losingCopy || !cluster.whole || !cluster.pods.get(pod)?.replicas.size) return;
-    losingCopy = true;
+    losingCopy = hasLostCopy = true;
     cluster.crash(pod);
     world.note(`HIT a copy ${how} (${pod})`);
     lose();
@@ -152,8 +153,10 @@ export async function injectFaults(cluster: SimCluster, durationMs: number, { be
   }
   ended = true;
   await Promise.all(underWay);
-  await world.until("the cluster is whole", () => {
+  const mended = () => {
     for (const name of everyone()) cluster.start(name);
     return cluster.whole;
-  });
+  };
+  if (hasLostCopy) await world.until("it mends itself", mended, 30_000).catch(() => forceStuckShards(cluster));
+  await world.until("the cluster is whole", mended);
 }

@@ -24,6 +24,7 @@ const notes = {
   "a wiped copy": /^HIT a copy wiped/,
   "a damaged copy": /^HIT a copy damaged/,
   "a rolled-back copy": /^HIT a copy rolled back/,
+  "a shard forced by its operator": /^HIT a shard forced/,
   "a change of members": /changing a destination's members/,
 };
 
@@ -44,8 +45,10 @@ export function watchPaths() {
     before(prototype, method, (...args) => isTaken(...args) && count(paths, name));
   };
 
-  for (const [name, pattern] of Object.entries(notes)) path(name, World, "note", (_, text) => pattern.test(text));
+  const patterns = Object.entries(notes);
+  for (const [name] of patterns) paths.set(name, 0);
   before(World.prototype, "note", (_, text) => {
+    for (const [name, pattern] of patterns) if (pattern.test(text)) count(paths, name);
     const fault = /^(?:FAULT|HIT(?= a (?:crash|clock|write))) ([^(]+)/.exec(text);
     if (fault) count(faults, fault[1].trim());
   });

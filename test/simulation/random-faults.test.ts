@@ -28,10 +28,11 @@ async function startFlow(cluster: SimCluster, queue: string, running: () => bool
         sends.push(
           sent.then(
             () => ledger.confirmed.add(name),
-            (error) =>
-              error.code === "DISK_FULL"
-                ? ledger.refused.add(name) && world.note("HIT a send refused")
-                : ledger.faults.push(`${name}: ${error}`),
+            (error) => {
+              if (error.code === "DISK_FULL") ledger.refused.add(name) && world.note("HIT a send refused");
+              else if (error.outcome === "unknown" && cluster.wasForced) ledger.unknown.add(name);
+              else ledger.faults.push(`${name}: ${error}`);
+            },
           ),
         );
       }
@@ -47,12 +48,15 @@ function story(seed: number, faultsMs = 30_000) {
     let running = true;
     const flows = [await startFlow(cluster, "left", () => running), await startFlow(cluster, "right", () => running)];
     await world.sleep(500);
+    // The last faults outlast a brief storm's sends.
+    if (faultsMs < 30_000) world.after(faultsMs + 500, () => (running = false));
     await injectFaults(cluster, faultsMs, { bearsRefusals: true });
     running = false;
     const observer = await cluster.connect();
     for (const { queue, ledger, producers } of flows) {
       await Promise.all(producers);
       await world.until(`all of ${queue} is acknowledged`, () => ledger.settled, 600_000);
+      if (cluster.wasForced) await world.sleep(20_000);
       ledger.verify();
       expect(await observer.show(queue)).toMatchObject({ ready: 0, inFlight: 0 });
     }
@@ -68,7 +72,7 @@ forSeeds(29)(
 );
 
 forSeeds(100)("a brief storm of faults loses, doubles and reorders nothing: seed %i", async (seed) => {
-  await story(seed, 4000);
+  await story(seed, 2000);
 });
 
 test("an ack's answer does not overtake a copy that a resuming consumer is about to get", () => story(30));

@@ -3,6 +3,8 @@ import { expect } from "vitest";
 /** What is known of the messages of one queue or subscription, by their names. */
 export abstract class Book {
   readonly confirmed = new Set<string>();
+  /** Sends whose outcome was named as unknown. They may be delivered, once. */
+  readonly unknown = new Set<string>();
   readonly acked = new Set<string>();
   readonly faults: string[] = [];
   redeliveries = 0;
@@ -28,7 +30,7 @@ export abstract class Book {
     expect(this.faults.slice(0, 5)).toEqual([]);
     const unacked = Array.from(this.confirmed).filter((name) => !this.acked.has(name));
     expect(unacked.slice(0, 5)).toEqual([]);
-    expect(this.acked.size).toBe(this.confirmed.size);
+    expect(Array.from(this.acked).filter((name) => !this.confirmed.has(name) && !this.unknown.has(name))).toEqual([]);
   }
 
   protected noteDouble(name: string, evidence: string) {

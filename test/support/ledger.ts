@@ -48,7 +48,7 @@ export class Ledger extends Book {
 
   override verify() {
     super.verify();
-    expect(this.skipped.filter((name) => !this.refused.has(name))).toEqual([]);
+    expect(this.skipped.filter((name) => !this.refused.has(name) && !this.unknown.has(name))).toEqual([]);
     expect(Array.from(this.refused).filter((name) => this.copies.has(name))).toEqual([]);
   }
 
