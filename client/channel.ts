@@ -55,6 +55,7 @@ export class Channel {
   private generation = 0;
   /** By server, since the last welcome. */
   private readonly faults = new Map<string, string>();
+  private sentAway = { reason: "", atMs: -Infinity };
   private failedDials = 0;
   private outbox: Command[] = [];
   private outboxBytes = 0;
@@ -186,7 +187,9 @@ export class Channel {
   }
 
   private describeFaults(): string {
-    if (this.ready) return `${this.server} gave no answer in ${this.settings.timeoutMs} ms.`;
+    const { timeoutMs, clock } = this.settings;
+    const before = clock.steadyMs() - this.sentAway.atMs < timeoutMs ? ` Before that: ${this.sentAway.reason}` : "";
+    if (this.ready) return `${this.server} gave no answer in ${timeoutMs} ms.${before}`;
     const faults = Array.from(this.faults, ([server, cause]) => `${server} (${cause})`).join(", ");
     return `Cannot reach a broker at ${faults}. Check that it runs, and its address.`;
   }
@@ -205,6 +208,7 @@ export class Channel {
   }
 
   private onGoAway({ reason, failure }: GoAway): void {
+    this.sentAway = { reason, atMs: this.settings.clock.steadyMs() };
     if (failure === undefined) this.lose(reason);
     else this.close(fromFailure(failure));
   }

@@ -17,7 +17,7 @@ import type { ClusterView } from "../coordination/cluster-view.js";
 import { fromFailure, type RelaisError } from "../errors/relais-error.js";
 import type { Timer } from "../host/clock.js";
 import type { Host } from "../host/host.js";
-import { type FrameKind, Link } from "../wire/link.js";
+import { type FrameKind, Link, silence } from "../wire/link.js";
 import { type Done, promised, RequestTable } from "../wire/request-table.js";
 
 export type RequestKind = NonNullable<ShardRequest["kind"]> & { readonly guard?: Guard };
@@ -54,6 +54,8 @@ export class ShardLink {
   hindrance = "it has not been reached yet";
   /** The pod that is dialled. */
   pod = "";
+  /** The last link ended for lack of any answer, even a refusal. */
+  isSilent = false;
   /** The replicas that are catching up, as the primary last said. */
   copies: ReplicaCopy[] = [];
   onSurvey: (survey: Survey) => Findings | undefined = () => undefined;
@@ -186,7 +188,7 @@ export class ShardLink {
   tick(elapsedMs: number): void {
     const { link } = this;
     link?.keepAlive(elapsedMs);
-    if (link !== undefined && !this.heard && link.silentMs >= firstFrameMsMax) link.fail("it is silent");
+    if (link !== undefined && !this.heard && link.silentMs >= firstFrameMsMax) link.fail(silence);
     this.table.tick(elapsedMs, () => {
       return `Shard ${this.shard} is unavailable: ${this.hindrance || `${this.pod} has not answered in time`}.`;
     });
@@ -227,6 +229,7 @@ export class ShardLink {
     this.pod = (searching ? replicas[(this.failures >> 1) % replicas.length] : primary?.pod) ?? "";
     const greeting = { pod: this.pod, shard: this.shard, purpose: Purpose.SERVE, epoch: 0 };
     const onClose = (cause: string): void => {
+      if (!searching) this.isSilent = cause === silence;
       this.drop(searching && !this.heard ? this.hindrance : `its primary, ${this.pod}, cannot be used (${cause})`);
       this.redial = this.host.clock.after(Math.min(2 * 2 ** this.failures++, redialMsMax), () => this.dial());
     };
@@ -280,6 +283,7 @@ export class ShardLink {
       this.copies = frame.value.copies;
     } else if (frame.$case === "hindrance") {
       this.heard = true;
+      this.isSilent = false;
       this.failures = 0;
       this.hindrance = frame.value;
       if (frame.value === "") this.resume();

@@ -9,6 +9,8 @@ import { Reassembler } from "./reassembler.js";
 
 export const wireVersion = 1;
 
+export const silence = "it is silent";
+
 export type FrameKind = NonNullable<Frame["kind"]>;
 
 /** The frame's whole length, and then the length of its protobuf part. */
@@ -57,7 +59,7 @@ export class Link {
   keepAlive(elapsedMs: number): void {
     this.silentMs += elapsedMs;
     this.sinceBeatMs += elapsedMs;
-    if (this.silentMs >= silentMsMax) this.fail("it is silent");
+    if (this.silentMs >= silentMsMax) this.fail(silence);
     if (!this.open || this.sinceBeatMs < heartbeatMs) return;
     this.sinceBeatMs = 0;
     this.send({ $case: "heartbeat", value: { committed: 0, diskFull: false } });

@@ -24,6 +24,7 @@ import type { Asker } from "./catalog.js";
 import { Catalog, type Route } from "./catalog.js";
 import { type CheckedBatch, checkBatch, countMessages, type Stamper, tooMany } from "./check-batch.js";
 import { Guests } from "./guests.js";
+import { Lookout } from "./lookout.js";
 import { place } from "./placements.js";
 import { traceStore } from "./tracing.js";
 
@@ -91,7 +92,9 @@ export class Gateway {
     this.stamper = { nextId: () => idPrefix + ++serial, nowMs: () => host.clock.nowMs() };
     for (const shard of view.shardIds()) this.linkTo(shard);
     view.onChange((table, name) => table === "shards" && this.linkTo(Number(name)).onRecordChange());
+    const lookout = new Lookout(view, this.links, () => this.sendGuestsAway());
     this.ticker = host.clock.every(tickMs, () => {
+      lookout.tick(tickMs);
       for (const link of this.links.values()) link.tick(tickMs);
       for (const ticker of this.tickers) ticker(tickMs);
     });
@@ -274,6 +277,13 @@ export class Gateway {
     this.gatekeeper.close();
     for (const link of this.links.values()) link.close(stopping());
     await stopTraceSdk();
+  }
+
+  private sendGuestsAway(): void {
+    if (this.guests.size === 0) return;
+    this.host.log.warn({ connections: this.guests.size }, "cut off from the cluster: sending clients away");
+    const cause = new RelaisError("UNAVAILABLE", "The connection manager is cut off from every shard.", "unknown");
+    for (const guest of this.guests) guest.sendAway(cause);
   }
 
   private checkReady(): void {

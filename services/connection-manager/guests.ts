@@ -1,5 +1,6 @@
 import type { Survey } from "../../gen/relais/internal/v1/inspection.js";
 import type { ConnectionStatus, ListConnectionsResponse } from "../../gen/relais/v1/operations.js";
+import type { RelaisError } from "../../lib/errors/relais-error.js";
 
 const listedMax = 5000;
 
@@ -8,6 +9,8 @@ export interface Guest {
   readonly status: ConnectionStatus;
   /** For good, at an administrator's word. */
   disconnect(): void;
+  /** It is to go on through another connection manager. */
+  sendAway(cause: RelaisError): void;
 }
 
 /** The connections of this connection manager. */

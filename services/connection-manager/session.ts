@@ -73,6 +73,10 @@ export class Session implements Guest {
     this.finish(new RelaisError("DISCONNECTED", "An administrator has ended this connection."));
   }
 
+  sendAway(cause: RelaisError): void {
+    this.close(Parting.UNSPECIFIED, cause);
+  }
+
   hear(): void {
     this.silentMs = 0;
   }

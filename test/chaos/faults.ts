@@ -75,6 +75,7 @@ export function faultsOf(
     { name: "a NATS server is killed", inject: end(any("nats")) },
     { name: "a NATS server is cut from the others", inject: cut(any("nats"), all("nats")) },
     { name: "a zone is cut off, with etcd's leader", inject: cut(leadersZone) },
+    { name: "a zone is cut from all but its apps, with etcd's leader", inject: cut(leadersZone, hosts) },
     { name: "a zone is killed, with etcd's leader", inject: end(leadersZone) },
   ];
 }

@@ -101,10 +101,8 @@ const rest: Dial = (site, manager, queue, signal, fail) => {
       const poll = async () => {
         for (;;) {
           const { messages } = JSON.parse(await post(`queues/${queue}/receive-batch?wait=2s&hold=5s&max=20`));
-          const acks: Promise<unknown>[] = [];
           for (const { body, redelivered = false, token } of messages)
-            onArrival({ body, redelivered, ack: () => acks[acks.push(post(`deliveries/${token}/ack`)) - 1] });
-          await Promise.all(acks);
+            onArrival({ body, redelivered, ack: () => post(`deliveries/${token}/ack`) });
         }
       };
       poll().catch(fail);

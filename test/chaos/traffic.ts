@@ -69,6 +69,12 @@ export class Traffic {
     await Promise.all(this.connections.map((connection) => connection.close()));
   }
 
+  /** A fault should find messages in consumers' hands. */
+  private soonOrLater(action: () => unknown) {
+    if (this.world.chance(0.1)) setTimeout(action, this.world.below(2000));
+    else action();
+  }
+
   private produce(pauseMs: number, sendOne: () => Promise<unknown>) {
     const sendAll = async () => {
       const sends: Promise<unknown>[] = [];
@@ -83,7 +89,11 @@ export class Traffic {
     this.books.set(queue, ledger);
     const consumer = await (await this.connect()).consume(queue);
     void (async () => {
-      for await (const message of consumer) void ledger.ack(message, ledger.received(message));
+      for await (const message of consumer) {
+        const name = ledger.received(message);
+        if (this.world.chance(0.01)) void message.nack();
+        else this.soonOrLater(() => ledger.ack(message, name));
+      }
     })().catch((error) => this.errors.push(error));
     const producer = await this.connect();
     let number = 0;
@@ -132,7 +142,8 @@ export class Traffic {
       new Promise<void>(() =>
         line.consume((arrival) => {
           if (!alive()) return;
-          void ledger.ack(arrival, ledger.received({ ...arrival, sequence: Number(arrival.body.split("/")[2]) }));
+          const name = ledger.received({ ...arrival, sequence: Number(arrival.body.split("/")[2]) });
+          this.soonOrLater(() => ledger.ack(arrival, name));
         }),
       );
     void this.keepDialling(consumerDial, queue, () => this.consuming, consumeAll);

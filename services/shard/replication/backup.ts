@@ -1,6 +1,6 @@
 import type { Follow } from "../../../gen/relais/internal/v1/pods.js";
 import type { Disk } from "../../../lib/host/disk.js";
-import type { FrameKind, Link } from "../../../lib/wire/link.js";
+import { type FrameKind, type Link, silence } from "../../../lib/wire/link.js";
 import { type Entry, parseEntry } from "../journal/entry.js";
 import type { Files } from "../storage/open-files.js";
 import { RefillReceiver } from "./refill-receiver.js";
@@ -35,7 +35,7 @@ export class Backup {
   tick(): void {
     const { link } = this;
     link.silentMs += tickMs;
-    if (link.silentMs > primarySilentMsMax) link.fail("it is silent");
+    if (link.silentMs > primarySilentMsMax) link.fail(silence);
     else link.send({ $case: "heartbeat", value: { committed: 0, diskFull: this.owner.files.housekeeper.diskFull } });
   }
 

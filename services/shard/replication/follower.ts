@@ -1,6 +1,6 @@
 import type { Standing } from "../../../gen/relais/internal/v1/pods.js";
 import { KiB, MiB } from "../../../lib/message/limits.js";
-import type { FrameKind, Link } from "../../../lib/wire/link.js";
+import { type FrameKind, type Link, silence } from "../../../lib/wire/link.js";
 import { type Entry, endOf } from "../journal/entry.js";
 import type { EntryCache } from "../journal/entry-cache.js";
 import type { Files } from "../storage/open-files.js";
@@ -85,7 +85,7 @@ export class Follower {
     const owing = this.streaming ? this.synced < this.pin.from : true;
     this.stalledMs = owing ? this.stalledMs + tickMs : 0;
     this.healthyMs = this.streaming ? this.healthyMs + tickMs : 0;
-    if (link.silentMs >= backupSilentMsMax) link.fail("it is silent");
+    if (link.silentMs >= backupSilentMsMax) link.fail(silence);
     else if (this.stalledMs < backupStalledMsMax) this.beat(link);
     else if (this.streaming) link.fail("its disk is stalled");
     else {
