@@ -9,6 +9,7 @@ import { login, type Site } from "./site.js";
 export interface Arrival {
   readonly body: string;
   readonly redelivered: boolean;
+  readonly askedAtMs?: number;
   /** Resolves once the broker has confirmed it. */
   ack(): Promise<unknown>;
 }
@@ -100,9 +101,10 @@ const rest: Dial = (site, manager, queue, signal, fail) => {
     consume(onArrival) {
       const poll = async () => {
         for (;;) {
+          const askedAtMs = performance.now();
           const { messages } = JSON.parse(await post(`queues/${queue}/receive-batch?wait=2s&hold=5s&max=20`));
           for (const { body, redelivered = false, token } of messages)
-            onArrival({ body, redelivered, ack: () => post(`deliveries/${token}/ack`) });
+            onArrival({ body, redelivered, askedAtMs, ack: () => post(`deliveries/${token}/ack`) });
         }
       };
       poll().catch(fail);

@@ -142,7 +142,8 @@ export class Traffic {
       new Promise<void>(() =>
         line.consume((arrival) => {
           if (!alive()) return;
-          const name = ledger.received({ ...arrival, sequence: Number(arrival.body.split("/")[2]) });
+          const sequence = Number(arrival.body.split("/")[2]);
+          const name = ledger.received({ ...arrival, sequence }, arrival.askedAtMs);
           this.soonOrLater(() => ledger.ack(arrival, name));
         }),
       );

@@ -2,6 +2,8 @@ import { expect } from "vitest";
 import type { ReceivedMessage } from "../../client/index.js";
 import { Book } from "./book.js";
 
+type Delivered = Pick<ReceivedMessage, "body" | "sequence" | "redelivered">;
+
 interface Circumstances {
   /** A refusal may reach its producer after the next message has come, so gaps are judged only at the end. */
   readonly bearsRefusals?: boolean;
@@ -15,19 +17,23 @@ export class Ledger extends Book {
   readonly refused = new Set<string>();
   private readonly lastNumbers = new Map<string, number>();
   private readonly skipped: string[] = [];
-  private readonly gone = new Set<string>();
+  /** By name: when its ack was first confirmed. */
+  private readonly goneAtMs = new Map<string, number>();
 
   constructor(private readonly circumstances: Circumstances = {}) {
     super();
   }
 
-  /** Call it as soon as the consumer gives the message. Returns the message's name. */
-  received({ body, sequence, redelivered }: Pick<ReceivedMessage, "body" | "sequence" | "redelivered">) {
+  /**
+   * Call it as soon as the consumer gives the message. Returns the message's name. `askedAtMs` is for a consumer whose
+   * acks travel apart from its deliveries, so that an ack's answer may overtake one.
+   */
+  received({ body, sequence, redelivered }: Delivered, askedAtMs = Infinity) {
     const [producer = "", number] = String(body).split("/");
     const name = `${producer}/${number}`;
     const earlier = this.copies.get(name);
     this.copies.set(name, sequence);
-    if (this.gone.has(name)) this.faults.push(`${name} came after its ack was confirmed`);
+    if ((this.goneAtMs.get(name) ?? Infinity) < askedAtMs) this.faults.push(`${name} came after its ack was confirmed`);
     if (earlier === undefined) this.checkOrder(producer, Number(number), redelivered);
     else {
       this.redeliveries++;
@@ -41,7 +47,7 @@ export class Ledger extends Book {
     const { losesConnections } = this.circumstances;
     if (losesConnections) this.acked.add(name);
     await message.ack().then(
-      () => this.acked.add(name) && this.gone.add(name),
+      () => this.acked.add(name) && this.goneAtMs.set(name, this.goneAtMs.get(name) ?? performance.now()),
       (error) => losesConnections || this.faults.push(`the ack of ${name} failed: ${error}`),
     );
   }
