@@ -8,9 +8,12 @@ import type { SimCluster } from "./cluster.js";
  * operator. This does what its status asks for. The command refuses a shard that is stuck for any other reason.
  */
 export async function forceStuckShards(cluster: SimCluster) {
-  for (const [shard, { primary }] of cluster.records.entries()) {
-    const hindrance = cluster.pods.get(primary.pod)?.replicas.get(shard)?.primary?.hindrance;
-    if (!hindrance?.includes(`relais recover shard ${shard}`)) continue;
+  const isStuck = (shard: number) =>
+    cluster.pods
+      .get(cluster.record(shard).primary.pod)
+      ?.replicas.get(shard)
+      ?.primary?.hindrance?.includes("recover shard");
+  for (const shard of Array.from(cluster.records.keys()).filter(isStuck)) {
     const { host, view } = cluster.gateways.get("manager-0");
     const reports = await inquire(host, view, shard, 10_000, ({ length }) => length === cluster.podNames.length);
     const forcing = planForcing(view, shard, reports);
@@ -18,5 +21,6 @@ export async function forceStuckShards(cluster: SimCluster) {
     cluster.world.note(`HIT a shard forced (${shard})`);
     cluster.wasForced = true;
     await force(view, forcing);
+    await cluster.world.sleep(10_000);
   }
 }

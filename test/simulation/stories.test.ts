@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { type SimCluster, simulate } from "./cluster.js";
+import { forceStuckShards } from "./operator.js";
 
 async function openQueue(cluster: SimCluster, timeoutMs?: number) {
   const app = await cluster.connect(timeoutMs);
@@ -47,6 +48,33 @@ test("a backup that was dropped does not take over, though it is the only one le
 
     cluster.start(primary);
     cluster.start(current);
+    expect(await drain(cluster)).toEqual(["first", "second"]);
+  }));
+
+test("a backup is not dropped in favour of one that has died unnoticed", () =>
+  simulate(1, async (cluster, world) => {
+    const { primary, left: destroyed, right: restarting } = await openQueue(cluster);
+    isolate(cluster, destroyed);
+    cluster.crash(destroyed);
+    cluster.volume(destroyed).wipe();
+    cluster.crash(restarting);
+    await world.sleep(100);
+    cluster.crash(primary);
+    for (const name of [primary, restarting]) cluster.start(name);
+    expect(await drain(cluster)).toEqual(["first"]);
+  }));
+
+test("a shard whose only witness is destroyed waits for its operator, and then has everything", () =>
+  simulate(1, async (cluster, world) => {
+    const { app, primary, left: stale, right: destroyed } = await openQueue(cluster, 30_000);
+    cluster.crash(stale);
+    await app.send("orders", "second");
+    for (const name of [primary, destroyed]) cluster.crash(name);
+    cluster.volume(destroyed).wipe();
+    for (const name of cluster.podNames) cluster.start(name);
+    await world.sleep(10_000);
+    await expect(app.send("orders", "third")).rejects.toThrow("relais recover shard");
+    await forceStuckShards(cluster);
     expect(await drain(cluster)).toEqual(["first", "second"]);
   }));
 

@@ -54,6 +54,8 @@ export class Backup {
       }
     } else if (frame.$case === "heartbeat") {
       if (following) storage.commit(Math.min(frame.value.committed, storage.journal.end));
+    } else if (frame.$case === "rollCall") {
+      this.link.send(frame);
     } else if (frame.$case === "takeOver") {
       this.owner.takeOver();
     } else if (frame.$case === "follow" && !following && refill === undefined) {

@@ -7,7 +7,7 @@ import type { Files } from "../storage/open-files.js";
 import { matchingEnd } from "./log-match.js";
 import { RefillSender } from "./refill-sender.js";
 import { dialReplica, type Seat } from "./seat.js";
-import { backupSilentMsMax, backupStalledMsMax, primaryQuietMs, tickMs } from "./timing.js";
+import { backupSilentMsMax, backupStalledMsMax, tickMs } from "./timing.js";
 
 /** Commits wait for a backup from when it is this close, so that it can catch up with a log that keeps growing. */
 export const joinLagBytesMax = 4 * MiB;
@@ -40,6 +40,8 @@ export class Follower {
   diskFull = false;
   /** For how long it has kept up without a fault. */
   healthyMs = 0;
+  /** It has answered the last roll call, or has begun to follow since. */
+  isPresent = false;
   private phase: "down" | "greeting" | "standing" | "refilling" | "matching" | "streaming" = "down";
   private link: Link | undefined;
   private refill: RefillSender | undefined;
@@ -61,11 +63,6 @@ export class Follower {
 
   get streaming(): boolean {
     return this.phase === "streaming";
-  }
-
-  /** A link that is about to be given up still counts as streaming. */
-  get answering(): boolean {
-    return this.streaming && (this.link?.silentMs ?? Infinity) <= primaryQuietMs;
   }
 
   /** About how much is still to be copied. */
@@ -131,6 +128,11 @@ export class Follower {
       if (entry !== undefined) this.append(link, [entry]);
       else this.pumpFromDisk(link).catch((error) => leader.onFailure(error));
     }
+  }
+
+  callRoll(): void {
+    this.isPresent = false;
+    if (this.streaming) this.link?.send({ $case: "rollCall", value: {} });
   }
 
   askToTakeOver(): void {
@@ -204,10 +206,14 @@ export class Follower {
     } else if (frame.$case === "synced" && phase === "matching") {
       this.phase = "streaming";
       this.fault = undefined;
+      this.isPresent = true;
       this.stalledMs = 0;
       this.replicaId = this.standing?.replicaId ?? "";
       this.synced = frame.value;
       this.pump();
+      leader.review();
+    } else if (frame.$case === "rollCall") {
+      this.isPresent = true;
       leader.review();
     } else if (frame.$case === "heartbeat") {
       this.diskFull = frame.value.diskFull;

@@ -11,6 +11,7 @@ export class Membership {
   /** The set in etcd, the set that a swap under way may leave there, and those about to be proposed. */
   private awaited: readonly ReplicaRef[];
   private swapping = false;
+  private isCallingRoll = false;
   private closed = false;
 
   constructor(
@@ -78,11 +79,14 @@ export class Membership {
 
     const added = joining.filter(({ synced }) => synced >= Math.max(committed, adoptedEnd)).map(refOf);
     const all = [...(inSync.length === 0 ? [primary] : inSync), ...added];
-    // Dropping one member is no use unless enough others answer, and it would leave fewer that can take over.
-    const answering = all.filter((member) => this.isSelf(member) || this.followerOf(member)?.answering);
-    if (answering.length < this.inSyncMin || (inSync.length === 0 && journal.synced < adoptedEnd)) return;
     const next = all.filter((member) => this.faultOf(member) === undefined);
-    if (next.length !== inSync.length || added.length > 0) void this.swap(next);
+    const isDropping = next.length < all.length;
+    // A backup may be dead without our knowing. Left as the only other member, it would keep a restarted primary waiting.
+    if (isDropping && !this.isCallingRoll) for (const follower of this.followers.values()) follower.callRoll();
+    this.isCallingRoll = isDropping;
+    const present = next.filter((member) => !isDropping || this.isSelf(member) || this.followerOf(member)?.isPresent);
+    if (present.length < this.inSyncMin || (inSync.length === 0 && journal.synced < adoptedEnd)) return;
+    if (isDropping || added.length > 0 || inSync.length === 0) void this.swap(next);
   }
 
   close(): void {
@@ -102,7 +106,7 @@ export class Membership {
       "the in-sync set changed",
     );
     this.row = row;
-    this.swapping = false;
+    this.swapping = this.isCallingRoll = false;
     this.leader.review();
   }
 
