@@ -45,10 +45,11 @@ export const rareColumns = {
 export type RareColumn = keyof typeof rareColumns;
 export type Column = Float64Array | Uint32Array | Uint16Array | Uint8Array;
 
-const bytesPerSlot = 8 + 4 + 4 + 4 + 1 + 1;
+const bytesPerSlot = 8 + 4 + 4 + 1 + 1;
+const neverDelivered = new Uint32Array(slotsPerChunk);
 
 /**
- * Consecutive messages of a queue, as columns: 22 bytes for each, and no object.
+ * Consecutive messages of a queue, as columns: 18 bytes for each, and no object.
  * `states` and `holders` matter only on the primary. The rest is a function of the log.
  */
 export class Chunk implements Scheduled {
@@ -57,7 +58,8 @@ export class Chunk implements Scheduled {
   readonly offsets: Uint32Array;
   /** 0 for a message that is gone. */
   readonly sizes: Uint32Array;
-  readonly deliveryCounts: Uint32Array;
+  /** A backlog's chunks share one column of zeros, so write only to `ownDeliveryCounts()`. */
+  deliveryCounts: Uint32Array = neverDelivered;
   readonly priorities: Uint8Array;
   readonly states: Uint8Array;
   /** By priority, so that a search can pass over the whole chunk. */
@@ -89,10 +91,14 @@ export class Chunk implements Scheduled {
     this.positions = new Float64Array(buffer, 0, slotsPerChunk);
     this.offsets = new Uint32Array(buffer, 8 * slotsPerChunk, slotsPerChunk);
     this.sizes = new Uint32Array(buffer, 12 * slotsPerChunk, slotsPerChunk);
-    this.deliveryCounts = new Uint32Array(buffer, 16 * slotsPerChunk, slotsPerChunk);
-    this.priorities = new Uint8Array(buffer, 20 * slotsPerChunk, slotsPerChunk);
-    this.states = new Uint8Array(buffer, 21 * slotsPerChunk, slotsPerChunk);
-    this.readyCounts = new Uint16Array(buffer, 22 * slotsPerChunk);
+    this.priorities = new Uint8Array(buffer, 16 * slotsPerChunk, slotsPerChunk);
+    this.states = new Uint8Array(buffer, 17 * slotsPerChunk, slotsPerChunk);
+    this.readyCounts = new Uint16Array(buffer, 18 * slotsPerChunk);
+  }
+
+  ownDeliveryCounts(): Uint32Array {
+    if (this.deliveryCounts === neverDelivered) this.deliveryCounts = new Uint32Array(slotsPerChunk);
+    return this.deliveryCounts;
   }
 
   column(name: RareColumn): Column {
@@ -144,6 +150,7 @@ export class Chunk implements Scheduled {
   private copy(): Chunk {
     const copy = new Chunk(this.queue, this.firstSequence, (this.positions.buffer as ArrayBuffer).slice(0));
     for (const name of Object.keys(rareColumns) as RareColumn[]) copy[name] = this[name]?.slice();
+    if (this.deliveryCounts !== neverDelivered) copy.deliveryCounts = this.deliveryCounts.slice();
     copy.labels = this.labels?.slice();
     return copy;
   }

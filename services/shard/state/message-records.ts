@@ -64,7 +64,7 @@ export function countDeliveries(state: ShardState, messages: Messages, change: n
   state.visit(messages, (chunk, slot) => {
     chunk.beforeChange();
     // Wrapping around would make an old message look new.
-    chunk.deliveryCounts[slot] = Math.min((chunk.deliveryCounts[slot] as number) + change, 0xffff_ffff);
+    chunk.ownDeliveryCounts()[slot] = Math.min((chunk.deliveryCounts[slot] as number) + change, 0xffff_ffff);
   });
 }
 

@@ -119,7 +119,7 @@ export class Queue {
     chunk.priorities[slot] = envelope.priority;
     if (envelope.expiresAtMs !== 0) chunk.set("expiresAtMs", slot, envelope.expiresAtMs);
     if (envelope.dueAtMs !== 0) chunk.set("dueAtMs", slot, envelope.dueAtMs);
-    if (envelope.deliveryCount !== 0) chunk.deliveryCounts[slot] = envelope.deliveryCount;
+    if (envelope.deliveryCount !== 0) chunk.ownDeliveryCounts()[slot] = envelope.deliveryCount;
     if (envelope.attempts !== 0) chunk.set("attempts", slot, envelope.attempts);
     if (envelope.begun) chunk.set("begun", slot, 1);
     if (envelope.label !== undefined) chunk.setLabel(slot, envelope.label);

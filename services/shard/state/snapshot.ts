@@ -10,7 +10,7 @@ import type { ShardState } from "./shard-state.js";
 
 assert(endianness() === "LE", "checkpoints store typed arrays as they lie in memory, which must be little-endian");
 
-const fixedColumns = ["positions", "offsets", "sizes", "deliveryCounts", "priorities"] as const;
+const fixedColumns = ["positions", "offsets", "sizes", "priorities"] as const;
 const rareNames = Object.keys(rareColumns) as RareColumn[];
 
 export type Tables = Omit<CheckpointBlock, "head" | "chunks" | "end">;
@@ -77,7 +77,7 @@ export function imageOf(chunk: Chunk): ChunkImage {
     else labels.push({ count: 1, label });
   }
   const image = { queueId: chunk.queue.id, firstSequence: chunk.firstSequence + first, labels } as ChunkImage;
-  for (const name of [...fixedColumns, ...rareNames])
+  for (const name of [...fixedColumns, "deliveryCounts" as const, ...rareNames])
     image[name] = bytesOf(chunk[name]?.subarray(first, end) ?? new Uint8Array(0));
   return image;
 }
@@ -112,7 +112,9 @@ function restoreChunk(queue: Queue, image: ChunkImage): void {
   const fill = (column: Column, bytes: Uint8Array): void =>
     bytesOf(column).set(bytes, first * column.BYTES_PER_ELEMENT);
   for (const name of fixedColumns) fill(chunk[name], image[name]);
-  for (const name of rareNames) if (image[name].some((byte) => byte !== 0)) fill(chunk.column(name), image[name]);
+  const isUsed = (bytes: Uint8Array): boolean => bytes.some((byte) => byte !== 0);
+  if (isUsed(image.deliveryCounts)) fill(chunk.ownDeliveryCounts(), image.deliveryCounts);
+  for (const name of rareNames) if (isUsed(image[name])) fill(chunk.column(name), image[name]);
   let labelled = first;
   for (const { count, label } of image.labels)
     for (let left = count; left > 0; left--) chunk.setLabel(labelled++, label);
