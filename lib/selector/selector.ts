@@ -9,7 +9,15 @@ const depthMax = 100;
 
 export interface Selector {
   readonly source: string;
+  readonly key: SelectorKey | undefined;
   matches(subject: Subject): boolean;
+}
+
+/** A selector can match only where this property or header equals one of the values. */
+export interface SelectorKey {
+  readonly name: string;
+  readonly read: Evaluate;
+  readonly values: readonly SelectorValue[];
 }
 
 type Evaluate = (subject: Subject) => SelectorValue;
@@ -20,6 +28,10 @@ interface Expression {
   readonly kind: Kind;
   readonly offset: number;
   readonly evaluate: Evaluate;
+  /** Of a bare property or header. */
+  readonly name?: string;
+  readonly literal?: SelectorValue;
+  readonly key?: SelectorKey | undefined;
 }
 
 /** Parses a JMS message selector straight into closures. An empty one selects everything, and gives undefined. */
@@ -27,8 +39,8 @@ export function compileSelector(source: string): Selector | undefined {
   if (source.length > selectorCharactersMax) {
     throw invalidSelector(source, selectorCharactersMax, `it is longer than ${selectorCharactersMax} characters`);
   }
-  const evaluate = new Parser(source).parse();
-  return evaluate && { source, matches: (subject) => evaluate(subject) === true };
+  const { evaluate, key } = new Parser(source).parse() ?? {};
+  return evaluate && { source, key, matches: (subject) => evaluate(subject) === true };
 }
 
 /** One method for each level of precedence, loosest first. Chains become loops, so only nesting uses the stack. */
@@ -41,11 +53,11 @@ class Parser {
     this.tokens = tokenize(source);
   }
 
-  parse(): Evaluate | undefined {
+  parse(): Expression | undefined {
     if (this.tokens.length === 1) return undefined;
     const whole = this.or();
     if (this.next.kind !== "end") this.fail("expected AND, OR or the end");
-    return this.as("condition", whole);
+    return condition(whole.offset, this.as("condition", whole), whole.key);
   }
 
   private get next(): Token {
@@ -60,8 +72,13 @@ class Parser {
     const first = operand();
     if (this.next.text !== keyword) return first;
     const operands = [this.as("condition", first)];
-    while (this.accept(keyword)) operands.push(this.as("condition", operand()));
-    return condition(first.offset, joined(operands, decisive));
+    const keys = [first.key];
+    while (this.accept(keyword)) {
+      const next = operand();
+      operands.push(this.as("condition", next));
+      keys.push(next.key);
+    }
+    return condition(first.offset, joined(operands, decisive), decisive ? anyOf(keys) : keys.find(Boolean));
   }
 
   private not(): Expression {
@@ -89,7 +106,9 @@ class Parser {
     const [leftValue, rightValue] = ordering
       ? [this.as("number", left), this.as("number", right)]
       : [left.evaluate, right.evaluate];
-    return condition(left.offset, applied(compare, leftValue, rightValue));
+    const [named, { literal }] = left.name === undefined ? [right, left] : [left, right];
+    const key = text === "=" && literal !== undefined ? keyOn(named, [literal]) : undefined;
+    return condition(left.offset, applied(compare, leftValue, rightValue), key);
   }
 
   private predicate(left: Expression): Expression {
@@ -100,13 +119,15 @@ class Parser {
     }
     const not = this.accept("NOT");
     if (this.accept("BETWEEN")) return condition(left.offset, this.between(this.as("number", left), not));
-    const test = this.accept("IN") ? this.list() : this.accept("LIKE") ? this.like() : undefined;
+    const members = this.accept("IN") ? this.list() : undefined;
+    const test = members ? (text: string) => members.has(text) : this.accept("LIKE") ? this.like() : undefined;
     if (test === undefined) return not ? this.fail("expected BETWEEN, IN or LIKE") : left;
     const operand = this.as("string", left);
-    return condition(left.offset, (subject) => {
+    const evaluate: Evaluate = (subject) => {
       const value = operand(subject);
       return value === null ? null : typeof value === "string" && test(value) !== not;
-    });
+    };
+    return condition(left.offset, evaluate, members && !not ? keyOn(left, Array.from(members)) : undefined);
   }
 
   private between(value: Evaluate, not: boolean): Evaluate {
@@ -120,12 +141,12 @@ class Parser {
     return joined([applied(toLow, value, low), applied(toHigh, value, high)], not);
   }
 
-  private list(): (text: string) => boolean {
+  private list(): Set<string> {
     this.expect("(");
     const members = new Set([this.string()]);
     while (this.accept(",")) members.add(this.string());
     this.expect(")");
-    return (text) => members.has(text);
+    return members;
   }
 
   private like(): (text: string) => boolean {
@@ -190,7 +211,8 @@ class Parser {
       this.fail(`the only headers that a selector can read are ${Array.from(headerNames.keys()).join(", ")}`);
     }
     this.index++;
-    if (kind === "name") return { kind: "unknown", offset, evaluate: header ?? ((subject) => subject.property(text)) };
+    if (kind === "name")
+      return { kind: "unknown", offset, name: text, evaluate: header ?? ((subject) => subject.property(text)) };
     return constant(offset, kind === "literal" ? value : text === "TRUE");
   }
 
@@ -230,8 +252,18 @@ class Parser {
   }
 }
 
-function condition(offset: number, evaluate: Evaluate): Expression {
-  return { kind: "condition", offset, evaluate };
+function condition(offset: number, evaluate: Evaluate, key?: SelectorKey): Expression {
+  return { kind: "condition", offset, evaluate, key };
+}
+
+function keyOn({ name, evaluate }: Expression, values: SelectorValue[]): SelectorKey | undefined {
+  return name === undefined ? undefined : { name, read: evaluate, values };
+}
+
+function anyOf(keys: (SelectorKey | undefined)[]): SelectorKey | undefined {
+  const [first] = keys;
+  const isShared = first !== undefined && keys.every((key) => key?.name === first.name);
+  return isShared ? { ...first, values: keys.flatMap((key) => key?.values ?? []) } : undefined;
 }
 
 function constant(offset: number, value: SelectorValue): Expression {
@@ -239,6 +271,7 @@ function constant(offset: number, value: SelectorValue): Expression {
     kind: isNumeric(value) ? "number" : typeof value === "string" ? "string" : "condition",
     offset,
     evaluate: () => value,
+    literal: value,
   };
 }
 

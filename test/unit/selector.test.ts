@@ -4,6 +4,7 @@ import { jms } from "../../client/index.js";
 import { MessageEncoder } from "../../lib/message/encode-message.js";
 import { compileLike } from "../../lib/selector/like.js";
 import { compileSelector } from "../../lib/selector/selector.js";
+import { SelectorIndex } from "../../lib/selector/selector-index.js";
 import { Subject } from "../../lib/selector/subject.js";
 
 function subjectOf(properties: object, headers = {}) {
@@ -297,4 +298,39 @@ test("LIKE agrees with a regular expression", () => {
 
 test("LIKE ends on a pattern that would make a backtracking matcher run for ever", () => {
   expect(compileLike(`${"%a".repeat(500)}%b`, undefined)?.("a".repeat(60_000))).toBe(false);
+});
+
+test("an index of selectors finds each match once, and nothing else", () => {
+  const name = fc.constantFrom("a", "b", "JMSPriority");
+  const literal = fc.constantFrom("'x'", "'7'", "7", "7.0", "-1", "0", "-0.0", "9007199254740993", "TRUE");
+  const { selector } = fc.letrec((tie) => ({
+    selector: fc.oneof(
+      { maxDepth: 3 },
+      fc.tuple(name, fc.constantFrom("=", "=", "<>"), literal).map((words) => words.join(" ")),
+      fc.tuple(literal, name).map((sides) => sides.join(" = ")),
+      fc
+        .tuple(name, fc.constantFrom("IN ('x', '7')", "NOT IN ('x')", "= b", "IS NULL"))
+        .map((words) => words.join(" ")),
+      fc.tuple(tie("selector"), fc.constantFrom("AND", "OR"), tie("selector")).map((words) => `(${words.join(" ")})`),
+      tie("selector").chain((inner) => fc.constantFrom(`NOT ${inner}`, `(${inner}) = FALSE`)),
+    ),
+  }));
+  const value = fc.constantFrom("x", "7", 7, 7n, jms.double(7), -1, 0, 2 ** 53, 9007199254740993n, true);
+  const properties = fc.record({ a: value, b: value }, { requiredKeys: [], noNullPrototype: true });
+  fc.assert(
+    fc.property(fc.array(selector, { minLength: 8 }), properties, (sources, given) => {
+      const items = sources.map((source: string, place) => ({ place, selector: compileSelector(source) }));
+      const [subject, found] = [subjectOf(given), []];
+      new SelectorIndex(items, 100).visitMatches(subject, ({ place }) => found.push(place));
+      const expected = items.filter((item) => item.selector.matches(subject)).map(({ place }) => place);
+      expect(found.sort((left, right) => left - right)).toEqual(expected);
+    }),
+    { numRuns: 500 },
+  );
+});
+
+test("an index tries a message only on the selectors that ask for its value", () => {
+  const sources = Array.from({ length: 1000 }, (_, index) => `total > 5 AND (id = ${index} OR id = ${-1 - index})`);
+  const items = [...sources, "total < 3"].map((source) => ({ selector: compileSelector(source) }));
+  expect(new SelectorIndex(items, 100).triesMax).toBe(2);
 });

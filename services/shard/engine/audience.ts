@@ -118,8 +118,7 @@ export class Audience {
   }
 
   onReady(chunk: Chunk, slot: number): void {
-    const { filters } = this.filterSet;
-    if (filters.size > 0) for (const filter of filters.values()) filter.onReady(chunk, slot);
+    this.filterSet.onReady(chunk, slot);
     if (this.waiting.size > 0 || this.sharer?.isAsked) this.stir();
     this.departure?.wake();
   }
@@ -179,7 +178,8 @@ export class Audience {
     if (this.sharer !== undefined) for (const { reach } of waiting) if (reach !== "all" && rivals > 1) rivals--;
     let [cost, turns] = [0, waiting.size];
     for (const consumer of waiting) {
-      if (turns-- === 0) break;
+      // Only a group can have more for a consumer when nothing is ready.
+      if (turns-- === 0 || (queue.readyCount === 0 && !queue.groups?.size)) break;
       const hasFollowUps = consumer.followUps.size > 0;
       if (queue.readyCount === 0 && !hasFollowUps) continue;
       if (cost >= budgetBytes) {

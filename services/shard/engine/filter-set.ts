@@ -1,4 +1,6 @@
 import { compileSelector } from "../../../lib/selector/selector.js";
+import { SelectorIndex } from "../../../lib/selector/selector-index.js";
+import type { Chunk } from "../state/chunk.js";
 import type { Queue } from "../state/queue.js";
 import type { Reach } from "./filter.js";
 import { Filter } from "./filter.js";
@@ -11,10 +13,14 @@ const unreadSliceMax = 65_536;
 
 /** The filters of one queue, and the scans that keep them up to date. */
 export class FilterSet {
-  /** By selector, the least recently used first. */
+  /** By selector. */
   readonly filters = new Map<string, Filter>();
+  /** The selectors of those without users, the least recently used first. */
+  private readonly idle = new Set<string>();
   private scanning = false;
   private scans = 0;
+  /** No filter has judged a message from this sequence on. */
+  private judgedBelow = 0;
 
   constructor(
     private readonly queue: Queue,
@@ -25,10 +31,10 @@ export class FilterSet {
   take(source: string, reach: Reach): Filter | undefined {
     const selector = this.filters.get(source)?.selector ?? compileSelector(source);
     if (selector === undefined && reach === "all") return undefined;
-    const filter = this.filters.get(source) ?? new Filter(this.queue, selector);
+    const filter = this.filters.get(source) ?? new Filter(this.queue, source, selector);
     filter.users++;
     filter.distantUsers += Number(reach !== "all");
-    this.filters.delete(source);
+    this.idle.delete(source);
     this.filters.set(source, filter);
     return filter;
   }
@@ -37,8 +43,14 @@ export class FilterSet {
     if (filter === undefined) return;
     filter.distantUsers -= Number(reach !== "all");
     if (--filter.users > 0) return;
-    const idle = Array.from(this.filters).filter(([, { users }]) => users === 0);
-    for (const [source] of idle.slice(0, -idleFiltersMax)) this.filters.delete(source);
+    this.idle.add(filter.source);
+    const [oldest = ""] = this.idle;
+    if (this.idle.size > idleFiltersMax && this.idle.delete(oldest)) this.filters.delete(oldest);
+  }
+
+  onReady(chunk: Chunk, slot: number): void {
+    if (chunk.firstSequence + slot >= this.judgedBelow) return;
+    for (const filter of this.filters.values()) filter.onReady(chunk, slot);
   }
 
   /** Filters that have come equally far read the next slice together. Those that are behind take turns with them. */
@@ -49,6 +61,7 @@ export class FilterSet {
       if (filter.users === 0 || filter.scanned >= nextSequence) continue;
       if (filter.selector !== undefined) behind.push(filter);
       else {
+        this.judgedBelow = nextSequence;
         filter.admitSlice(unreadSliceMax);
         if (filter.scanned < nextSequence) this.onScanned();
       }
@@ -57,14 +70,14 @@ export class FilterSet {
     const places = Array.from(new Set(behind.map(({ scanned }) => scanned))).sort((left, right) => left - right);
     const turn = this.scans++ % places.length;
     const together = behind.filter(({ scanned }) => scanned === places[turn]);
-    const countMax = Math.min(4096, Math.ceil(65_536 / together.length));
+    const selectors = new SelectorIndex(together, nextSequence - (places[turn] as number));
+    const countMax = Math.min(4096, Math.ceil(65_536 / selectors.triesMax));
     const slice = new Slice(this.queue, places[turn] as number, places[turn + 1] ?? nextSequence, () => true, countMax);
     this.scanning = true;
+    this.judgedBelow = nextSequence;
     slice.inspect(
       step,
-      ({ chunk, slot }, subject) => {
-        for (const filter of together) if (filter.selector?.matches(subject)) filter.addMatch(chunk, slot);
-      },
+      ({ chunk, slot }, subject) => selectors.visitMatches(subject, (filter) => filter.addMatch(chunk, slot)),
       () => {
         for (const filter of together) filter.scanned = slice.next;
         this.scanning = false;

@@ -27,6 +27,7 @@ export class Filter {
 
   constructor(
     private readonly queue: Queue,
+    readonly source: string,
     /** Undefined matches all, for those who only need the two kinds apart. */
     readonly selector: Selector | undefined,
   ) {}

@@ -4,6 +4,7 @@ import type { Sent } from "../../../gen/relais/v1/broker.js";
 import { RelaisError, toFailure } from "../../../lib/errors/relais-error.js";
 import { isRelocation } from "../../../lib/routing/layout.js";
 import { compileSelector, type Selector } from "../../../lib/selector/selector.js";
+import { SelectorIndex } from "../../../lib/selector/selector-index.js";
 import type { Destination } from "../state/destination.js";
 import { Queue } from "../state/queue.js";
 import type { RemoteSubscription } from "../state/remote-subscriptions.js";
@@ -182,11 +183,12 @@ export class Publisher {
     for (const match of choosy) match.spans = [];
     let spanIndex = 0;
     if (choosy.length > 0) {
+      const selectors = new SelectorIndex(choosy, intake.count);
       intake.inspect(destination.policy, (index, subject) => {
         const span = fresh[spanIndex];
         if (span === undefined || index < span.firstSequence) return;
         if (index === span.firstSequence + span.count - 1) spanIndex++;
-        for (const { selector, spans } of choosy) if (selector?.matches(subject)) addToSpans(spans, index);
+        selectors.visitMatches(subject, ({ spans }) => addToSpans(spans, index));
       });
     }
     const [copies, distant]: [Copy[], { subscriber: RemoteSubscription; spans: Span[] }[]] = [[], []];
