@@ -7,7 +7,7 @@ import { saslHeader } from "../../lib/amqp/frames.js";
 import { accepted } from "../../lib/amqp/performatives.js";
 import { symbolPair, typed } from "../../lib/amqp/values.js";
 import { startBroker } from "../../server/index.js";
-import { commandOf, connectRhea, dialAmqp, frameOf, inboxOf, sendWith, textPayload } from "../support/amqp.js";
+import { connectRhea, dialAmqp, frameOf, inboxOf, openTransaction, sendWith, textPayload } from "../support/amqp.js";
 import { bodiesOf, connectTo, freshName, numbers, take, useBroker } from "../support/broker.js";
 import { cliFor } from "../support/cli.js";
 import { guardedBroker } from "../support/logins.js";
@@ -282,33 +282,11 @@ describe("links", () => {
 describe("transactions", () => {
   async function transacted() {
     const queue = await queueOf(["in"]);
-    const peer = await dialAmqp(broker).begin();
-    let deliveryId = 0;
-    const ask = async (handle: number, payload: Buffer, state = undefined) => {
-      peer.say({ type: "transfer", handle, deliveryId: deliveryId++, state }, payload);
-      return (await peer.next("disposition", ({ isReceiver }) => isReceiver === true)).state;
-    };
-    await peer.sender(0, undefined, { target: { type: "coordinator" } });
-    await peer.sender(1, queue.name);
-    await peer.receiver(2, queue.name);
-    peer.flow({ handle: 2, linkCredit: 1 });
-    await peer.next("transfer");
-    const { txnId } = await ask(0, commandOf({ type: "declare" }));
-    const state = { type: "transactional-state", txnId } as const;
-    peer.say({
-      type: "disposition",
-      isReceiver: true,
-      first: 0,
-      settled: true,
-      state: { ...state, outcome: accepted },
-    });
-    expect(await ask(1, textPayload("out"), state)).toMatchObject({ outcome: accepted });
-    const discharge = (fail: boolean) => ask(0, commandOf({ type: "discharge", txnId, fail }));
     const remains = async (body: string) => {
       await queue.settlesAt({ ready: 1, inFlight: 0, inTransaction: 0 });
       expect(bodiesOf(await take(await queue.native.consume(queue.name), 1))).toEqual([body]);
     };
-    return { peer, ask, state, discharge, remains };
+    return { ...(await openTransaction(broker, queue.name, queue.name)), remains };
   }
 
   test.each([

@@ -1,7 +1,9 @@
 import { once } from "node:events";
+import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
 import type { Connection } from "../../client/index.js";
-import { connectRhea } from "../support/amqp.js";
+import { whenWhole } from "../../scripts/launch.js";
+import { connectRhea, openTransaction } from "../support/amqp.js";
 import { freshName, numbers } from "../support/broker.js";
 import { type Cluster, primaryOf, useCluster } from "../support/cluster.js";
 import { connectStomp } from "../support/stomp.js";
@@ -61,6 +63,35 @@ test("pulling consumers get each message of a clustered queue once, while its me
   }
   await isEmptied(name);
   expect(sorted(got)).toEqual(numbers(sent));
+});
+
+test.each([
+  ["commits", "source"],
+  ["commits", "target"],
+  ["is open", "source"],
+])("an AMQP transaction is never done by half if, while it %s, the primary of its %s dies", async (moment, victim) => {
+  const queues = { source: freshName(), target: freshName() };
+  const leaders = (await native.status()).shards.map(({ primary }) => primary);
+  const elsewhere = leaders[1] === leaders[0] ? 2 : 1;
+  await native.admin.configure(queues.source, { shards: [0], redelivery: { delay: "10ms" } });
+  await native.admin.configure(queues.target, { shards: [elsewhere] });
+  await native.send(queues.source, "in");
+  const { discharge } = await openTransaction(manager(0), queues.source, queues.target);
+  const pod = await primaryOf(native, queues[victim]);
+  // Frozen first, so that the commit gets under way and cannot end before the kill.
+  cluster.signal(pod, "SIGSTOP");
+  const early = moment === "commits" ? discharge(false) : undefined;
+  await sleep(200);
+  await cluster.end(pod);
+  await expect.poll(() => native.show(queues.source), soon).toMatchObject({ consumers: 1 });
+  const { type, error } = await (early ?? discharge(false));
+  // Only a commit that is under way in the failover may fail.
+  if (type !== "accepted") expect([moment, error.condition]).toEqual(["commits", "amqp:transaction:rollback"]);
+  const [emptied, holding] = type === "accepted" ? [queues.source, queues.target] : [queues.target, queues.source];
+  await expect.poll(() => native.show(emptied), soon).toMatchObject({ bytes: 0, deadLetters: 0 });
+  await expect.poll(() => native.show(holding), soon).toMatchObject({ ready: 1, inFlight: 0, inTransaction: 0 });
+  await cluster.restart(pod);
+  await whenWhole(native);
 });
 
 test("competing transactions all commit, although the primary dies while they are open", async () => {

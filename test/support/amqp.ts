@@ -1,9 +1,9 @@
 import { once } from "node:events";
 import { createConnection } from "node:net";
 import rhea from "rhea";
-import { onTestFinished } from "vitest";
+import { expect, onTestFinished } from "vitest";
 import { amqpHeader, FrameReader, writeFrame } from "../../lib/amqp/frames.js";
-import { type Performative, transactionCommand } from "../../lib/amqp/performatives.js";
+import { accepted, type Performative, transactionCommand } from "../../lib/amqp/performatives.js";
 import { jmsAnnotation, kept, section } from "../../lib/amqp/sections.js";
 import { TypeWriter } from "../../lib/amqp/type-writer.js";
 import { parseEndpoint } from "../../lib/config/endpoint.js";
@@ -99,7 +99,8 @@ export function dialAmqp({ amqp }: { amqp: string }) {
       return peer.next("attach");
     },
     flow(fields: object) {
-      const nextIncomingId = frames.filter(({ type }) => type === "transfer").length;
+      const firstId = frames.find(({ type }) => type === "begin")?.nextOutgoingId ?? 0;
+      const nextIncomingId = (firstId + frames.filter(({ type }) => type === "transfer").length) >>> 0;
       peer.say({ type: "flow", nextIncomingId, incomingWindow: 100_000, ...fields });
     },
   };
@@ -132,4 +133,25 @@ export function commandOf(command: Parameters<typeof transactionCommand.write>[1
   writer.descriptor(section.value);
   transactionCommand.write(writer, command);
   return writer.take();
+}
+
+/** A peer whose open transaction has accepted one message of `from`, and sent "out" to `to`. */
+export async function openTransaction(broker: { amqp: string }, from: string, to: string) {
+  const peer = await dialAmqp(broker).begin();
+  let deliveryId = 0;
+  const ask = async (handle: number, payload: Buffer, state = undefined) => {
+    peer.say({ type: "transfer", handle, deliveryId: deliveryId++, state }, payload);
+    return (await peer.next("disposition", ({ isReceiver }) => isReceiver === true)).state;
+  };
+  await peer.sender(0, undefined, { target: { type: "coordinator" } });
+  await peer.sender(1, to);
+  await peer.receiver(2, from);
+  peer.flow({ handle: 2, linkCredit: 1 });
+  await peer.next("transfer");
+  const { txnId } = await ask(0, commandOf({ type: "declare" }));
+  const state = { type: "transactional-state", txnId } as const;
+  peer.say({ type: "disposition", isReceiver: true, first: 0, settled: true, state: { ...state, outcome: accepted } });
+  expect(await ask(1, textPayload("out"), state)).toMatchObject({ outcome: accepted });
+  const discharge = (fail: boolean) => ask(0, commandOf({ type: "discharge", txnId, fail }));
+  return { peer, ask, state, discharge };
 }
