@@ -18,6 +18,7 @@ import { Fault } from "../failures.js";
 import { fingerprint } from "../fingerprint.js";
 import type { Job, Run } from "../job.js";
 import { connectAmqp, errorOf, receiveAsBytes } from "./amqp-connection.js";
+import { checkIdsLeft, followWraps } from "./rhea-counters.js";
 
 const faultConditions = /^amqp:(decode-error|invalid-field|not-implemented|link:message-size-exceeded)$/;
 const unsettledMode = 0;
@@ -66,6 +67,7 @@ async function openSender(job: Job<BrokerSettings>): Promise<Line<Buffer>> {
     close: () => far.close(),
     send(payload, confirm) {
       checkSize(payload.length, Number(sender.max_message_size), "the far side's limit");
+      checkIdsLeft(session);
       confirms.set(sender.send(payload, undefined, 0), confirm);
     },
   };
@@ -87,7 +89,6 @@ async function bringIn(job: Job<BrokerSettings>, place: string): Promise<void> {
   const name = farNameOf(job);
   const amqp = await connectAmqp(job, isTopic(remote) ? name : `${name}-${randomId(job.home.host)}`);
   const { far, session, connection, terminus } = amqp;
-  receiveAsBytes(amqp);
   const filter = selector ? { filter: rhea.filter.selector(selector) } : {};
   const source = { ...terminus, ...filter, ...(isTopic(remote) && durableSource) };
   const receiver = session.open_receiver({
@@ -95,6 +96,7 @@ async function bringIn(job: Job<BrokerSettings>, place: string): Promise<void> {
     ...{ autoaccept: false, credit_window: 0 },
   });
   await attached(far, receiver, "receiver_open", "source");
+  receiveAsBytes(amqp, followWraps(receiver));
   if (selector && Object.keys(receiver.source.filter ?? {}).length === 0)
     throw new Error("The far side does not apply selectors.");
   const inflow = new Inflow(job, { regulate: (hasRoom) => (hasRoom ? far.socket.resume() : far.socket.pause()) });

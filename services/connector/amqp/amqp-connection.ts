@@ -66,12 +66,13 @@ interface RawSession {
 }
 
 /** rhea loses types when it decodes a message, but leaves one of an unknown format as bytes. */
-export function receiveAsBytes({ session, connection }: AmqpConnection): void {
+export function receiveAsBytes({ session, connection }: AmqpConnection, afterTransfer: () => void): void {
   const raw = session as unknown as RawSession;
   const onTransfer = raw.on_transfer.bind(raw);
   raw.on_transfer = (frame): void => {
     frame.performative.message_format = 1;
     onTransfer(frame);
+    afterTransfer();
     // Otherwise the session's window would not be opened again within a long message.
     connection._register();
   };
