@@ -69,7 +69,7 @@ test("failovers are no failed attempts, and lose none that were counted", () =>
       counts.push(message?.deliveryCount);
       await message?.nack();
     }
-    expect(counts).toEqual(counts.toSorted((left, right) => left - right));
+    for (const index of [1, 2]) expect(counts[index]).toBeGreaterThan(counts[index - 1]);
     expect(await app.show("orders")).toMatchObject({ bytes: 0, deadLetters: 1 });
   }));
 

@@ -96,6 +96,32 @@ test.each(numbers(6))("two pods that lose power %i ms into a checkpoint lose not
   }),
 );
 
+test.each([
+  ["the primary", 1],
+  ["all pods", 3],
+])("no confirmed send or ack is lost when the power of %s fails at the moment of a confirm", (_, count) =>
+  simulate(20 + count, async (cluster, world) => {
+    const { app } = await keep(cluster, 0);
+    for (const round of numbers(10)) {
+      const [worker, confirmed] = [await cluster.connect(), []];
+      await app.send("kept", -1);
+      const [message] = await take(await worker.consume("kept", { prefetch: 1 }), 1);
+      const primary = cluster.record(0).primary.pod;
+      const victims = count === 1 ? [primary] : cluster.podNames;
+      const sends = numbers(5).map((number) => worker.send("kept", number).then(() => confirmed.push(number)));
+      await (round % 2 === 0 ? message.ack() : Promise.all(sends));
+      // Nobody is left to repeat what was lost.
+      for (const name of [worker.process.name, ...cluster.managerNames, ...victims]) cluster.crash(name);
+      for (const name of [...cluster.managerNames, ...victims]) cluster.start(name);
+      await world.until("it is whole", () => cluster.whole);
+      const kept = await allOf(app, "kept");
+      expect(kept).toEqual(expect.arrayContaining(confirmed));
+      expect(kept.includes(-1)).toBe(round % 2 === 1);
+      await app.admin.purge("kept");
+    }
+  }),
+);
+
 test.each(["checkpoint", "segment"])(
   "a primary with a flipped bit in a %s does not lead until it is refilled",
   (kind) =>
