@@ -23,8 +23,8 @@ export interface Coordinator {
   swap(key: string, revision: number, value: string): Promise<Stored | undefined>;
   /** Follows all keys until `close`, through any outage. */
   watch(watcher: Watcher): void;
-  /** Keeps the key present for as long as this process runs and can be heard. */
-  announce(key: string): void;
+  /** Keeps the key present for as long as this process runs and can be heard. etcd may grant a longer lease. */
+  announce(key: string, leaseSeconds: number): void;
   /** Withdraws what was announced. */
   close(): Promise<void>;
 }

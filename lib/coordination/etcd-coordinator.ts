@@ -12,9 +12,9 @@ import type { Coordinator, Stored, Watcher } from "./coordinator.js";
 
 const prefix = "/relais/";
 const everyKey = { key: Buffer.from(prefix), range_end: Buffer.from("/relais0") };
-/** A frozen primary is replaced about this long after its last renewal. It is the least that etcd's defaults grant. */
-const leaseSeconds = 2;
-const renewalMs = 500;
+const renewalsPerLease = 4;
+const probeMs = 500;
+const renewalTimeoutMs = 500;
 const callTimeoutMs = 1000;
 const listingTimeoutMs = 10_000;
 const retryMs = 100;
@@ -72,8 +72,8 @@ export class EtcdCoordinator implements Coordinator {
     });
   }
 
-  announce(name: string): void {
-    void this.repeat(renewalMs, async (client) => {
+  announce(name: string, leaseSeconds: number): void {
+    void this.repeat((1000 * leaseSeconds) / renewalsPerLease, async (client) => {
       if (this.lease !== undefined && (await renew(client, this.lease))) return;
       this.lease = undefined;
       const { ID } = await client.leaseClient.leaseGrant({ TTL: leaseSeconds }, within());
@@ -108,7 +108,7 @@ export class EtcdCoordinator implements Coordinator {
     const probing = async (): Promise<void> => {
       while (following) {
         await client.kv.range({ key: everyKey.key }, within());
-        await sleep(renewalMs, undefined, { signal: this.closing.signal });
+        await sleep(probeMs, undefined, { signal: this.closing.signal });
       }
     };
     try {
@@ -192,7 +192,7 @@ function forAddress(host: string, ca: Buffer, key: Buffer | undefined, cert: Buf
 
 /** Returns whether the lease still lives. */
 async function renew(client: Etcd3, lease: string): Promise<boolean> {
-  const stream = await client.leaseClient.leaseKeepAlive(within(renewalMs));
+  const stream = await client.leaseClient.leaseKeepAlive(within(renewalTimeoutMs));
   return new Promise<boolean>((resolve, reject) => {
     stream.on("error", reject);
     stream.on("end", () => reject(new Error("the renewal got no answer")));

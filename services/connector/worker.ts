@@ -8,6 +8,9 @@ import { ownerOf } from "../../lib/routing/layout.js";
 import type { Home } from "./job.js";
 import type { Supervisor } from "./supervisor.js";
 
+/** Longer than a shard pod's, since a connector that loses it must stop its work. */
+const leaseSeconds = 2;
+
 const reviewMs = 1000;
 const swapMsMax = 5000;
 
@@ -31,7 +34,7 @@ export class Worker {
     this.id = `${name}/${randomId(host)}`;
     view.onChange((table) => ["config", "workers", "owners"].includes(table) && this.review());
     this.ticker = host.clock.every(reviewMs, () => this.review());
-    host.coordinator.announce(`workers/${this.id}`);
+    host.coordinator.announce(`workers/${this.id}`, leaseSeconds);
   }
 
   report(): ConnectorStatus[] {

@@ -18,7 +18,7 @@ import { RecordsCopy } from "./recovery/records-copy.js";
 import { copyOf, reportVolume, type VolumeReport } from "./recovery/volume-report.js";
 import { Replica } from "./replication/replica.js";
 import { Throttle } from "./replication/throttle.js";
-import { tickMs } from "./replication/timing.js";
+import { leaseSeconds, tickMs } from "./replication/timing.js";
 import { claimVolume, replicaDirectory } from "./volume.js";
 
 const greetingMsMax = 5000;
@@ -127,7 +127,7 @@ export class Pod {
         for (const { primary } of this.replicas.values()) primary?.serving?.onDefinition(key);
     });
     for (const shard of view.shardIds()) this.onShardChange(shard);
-    host.coordinator.announce(`alive/${name}`);
+    host.coordinator.announce(`alive/${name}`, leaseSeconds);
   }
 
   /** Its replicas must stand still while the records are rebuilt from them, which a restart sees to. */

@@ -95,7 +95,9 @@ export class Site {
       const [clients, peers] = [`http://${own(2379)}`, `http://${own(2380)}`];
       return [
         requireProgram("etcd"),
-        ...flags({ name: host, "data-dir": data, "pre-vote": true, logger: "zap" }),
+        ...flags({ name: host, "data-dir": data, logger: "zap" }),
+        // As in the chart.
+        ...flags({ "pre-vote": true, "election-timeout": 700 }),
         ...flags({ "listen-client-urls": clients, "advertise-client-urls": clients }),
         ...flags({ "listen-peer-urls": peers, "initial-advertise-peer-urls": peers }),
         ...flags({ "initial-cluster": all("etcd").map((member) => `${member}=http://${this.at(member, 2380)}`) }),

@@ -48,6 +48,8 @@ spec:
             - --enable-grpc-gateway=false
             # A member that returns must not depose the leader.
             - --pre-vote=true
+            # The most that allows leases of 1 s, after which a frozen primary is replaced.
+            - --election-timeout=700
             - --auto-compaction-retention=1h
             {{- range $values.extraArgs }}
             - {{ quote . }}

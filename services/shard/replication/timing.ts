@@ -7,7 +7,9 @@ export const backupSilentMsMax = 1500;
 /** The same for a backup that answers, but syncs nothing. */
 export const backupStalledMsMax = 2000;
 /** A backup that has not heard its primary this long takes over once the primary's lease is gone. */
-export const primaryQuietMs = 500;
+export const primaryQuietMs = 1500;
+/** etcd raises it to 2 s unless its election timeout is at most 700 ms, as in the chart. */
+export const leaseSeconds = 1;
 /** After this long it takes over whatever the lease says. */
 export const primarySilentMsMax = 10_000;
 /** A primary whose disk has synced nothing this long hands the shard over. */
