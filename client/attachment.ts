@@ -37,6 +37,8 @@ export class Attachment implements Source {
     private readonly consume: Consume,
     /** A message has come, or the consumer has ended. */
     private readonly onChange: () => void,
+    /** An empty inbox owes less than this. */
+    owedBytesMax = Infinity,
   ) {
     const { consumerId, address, batching, pulling, prefetch, windowBytes } = consume;
     this.address = address;
@@ -44,7 +46,7 @@ export class Attachment implements Source {
     this.inbox = new Inbox(
       this,
       channel.settings.clock,
-      windowBytes / 8,
+      { usual: windowBytes / 8, whenEmpty: Math.min(windowBytes / 8, owedBytesMax) },
       batching && !pulling ? Math.ceil(prefetch / 4) : Infinity,
       (bytes, messages) => {
         channel.notify({ $case: "credit", value: { consumerId, bytes, messages, wanting: false } });

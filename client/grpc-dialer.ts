@@ -8,7 +8,7 @@ import {
   readFrames,
   sessionPath,
   widenConnectionWindow,
-  wideWindow,
+  wideWindowBytes,
   writeFrame,
 } from "../lib/wire/grpc-stream.js";
 import type { Dialer } from "./transport.js";
@@ -26,7 +26,7 @@ export function grpcDialer(access: Access): Dialer {
     const tls = access.tlsFor(server);
     const session = connect(`${tls ? "https" : "http"}://${server}`, {
       ...tls,
-      settings: { ...wideWindow, enablePush: false },
+      settings: { initialWindowSize: wideWindowBytes, enablePush: false },
       maxSessionMemory: 1024,
     });
     const early: SessionRequest[] = [];

@@ -29,7 +29,8 @@ export class Inbox {
   constructor(
     private readonly source: Source,
     private readonly clock: Clock,
-    private readonly bytesStep: number,
+    /** Credit in bytes is paid back in steps, which may be smaller when nothing more waits here. */
+    private readonly bytesStep: { readonly usual: number; readonly whenEmpty: number },
     /** Credit in messages is paid back in steps of this many. Infinity for a consumer that has no such credit. */
     private readonly messagesStep: number,
     private readonly payBack: (bytes: number, messages: number) => void,
@@ -109,7 +110,8 @@ export class Inbox {
   private owe(bytes: number, messages: number): void {
     this.owedBytes += bytes;
     this.owedMessages += messages;
-    if (this.owedBytes < this.bytesStep && this.owedMessages < this.messagesStep) return;
+    const bytesStep = this.isEmpty ? this.bytesStep.whenEmpty : this.bytesStep.usual;
+    if (this.owedBytes < bytesStep && this.owedMessages < this.messagesStep) return;
     this.payBack(this.owedBytes, this.owedMessages);
     this.owedBytes = this.owedMessages = 0;
   }

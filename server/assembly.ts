@@ -1,8 +1,11 @@
+import { getHeapStatistics } from "node:v8";
 import type { Bus } from "../lib/bus/bus.js";
 import { type ClientAddresses, portOff } from "../lib/config/client-ports.js";
 import { ClusterView } from "../lib/coordination/cluster-view.js";
 import { describe } from "../lib/errors/relais-error.js";
+import type { Disk } from "../lib/host/disk.js";
 import type { Host } from "../lib/host/host.js";
+import { nodeDisk } from "../lib/host/node-disk.js";
 import type { Metrics } from "../lib/telemetry/metrics.js";
 import type { DoorwayTls } from "../services/connection-manager/access/doorway.js";
 import { Pass } from "../services/connection-manager/access/pass.js";
@@ -23,6 +26,7 @@ import { Worker } from "../services/connector/worker.js";
 import type { ControllerSettings } from "../services/controller/controller.js";
 import { Controller } from "../services/controller/controller.js";
 import { Pod, type PodSettings } from "../services/shard/pod.js";
+import { Ballast } from "./ballast.js";
 import { lockDirectory } from "./data-lock.js";
 import { probeRoutes } from "./probes.js";
 
@@ -36,6 +40,7 @@ export class Assembly {
   private stopping: Promise<void> | undefined;
   private readonly measured: ((metrics: Metrics) => Promise<void>)[] = [];
   private metrics: Promise<Metrics> | undefined;
+  private ballast: Ballast | undefined;
   private cluster!: { host: Host; view: ClusterView };
 
   constructor() {
@@ -71,8 +76,11 @@ export class Assembly {
     return part;
   }
 
-  async lock(directory: string): Promise<void> {
+  /** Gives the disk to use for it. */
+  async lock(directory: string, isTemporary = false): Promise<Disk> {
     this.atStop(await lockDirectory(directory));
+    if (!isTemporary) this.ballast = this.keep(new Ballast(nodeDisk, directory));
+    return this.ballast?.disk ?? nodeDisk;
   }
 
   join(host: Host): ClusterView {
@@ -90,10 +98,15 @@ export class Assembly {
     const { host, view } = this.cluster;
     // It goes on acting while the pod waits for its shards to be able to do without it.
     this.keep(new Controller(host, view, { ...control, pod: settings.name }));
-    const pod = new Pod(host, view, bus, settings);
+    // The rest is for garbage, and for the copies that a checkpoint takes.
+    const stateBytesMax = getHeapStatistics().heap_size_limit / 2;
+    const pod = new Pod(host, view, bus, { stateBytesMax, ...settings });
     pod.onFailure = this.fail;
     this.atStop(() => pod.stop());
     await pod.start();
+    this.ballast?.keepUp(() =>
+      pod.inSync ? pod.files.reduce((sum, { storage }) => sum + 2 * storage.checkpoint.bytes, 0) : undefined,
+    );
     this.measured.push(async (metrics) =>
       (await import("../services/shard/metrics/pod-metrics.js")).addPodMetrics(metrics, pod),
     );
@@ -146,14 +159,18 @@ export class Assembly {
   async addHttp(
     address: string,
     ready: () => boolean,
-    clients?: Omit<HttpAccess, "gatekeeper"> & { gateway: Gateway },
+    clients?: Omit<HttpAccess, "gatekeeper" | "backlogs"> & { gateway: Gateway },
   ): Promise<string> {
     const routes = probeRoutes({
       fault: () => this.fault,
       ready: () => this.stopping === undefined && ready(),
       metrics: () => this.loadMetrics(),
     });
-    const access = clients && { ...clients, gatekeeper: clients.gateway.gatekeeper };
+    const access = clients && {
+      ...clients,
+      gatekeeper: clients.gateway.gatekeeper,
+      backlogs: clients.gateway.backlogs,
+    };
     const port = this.keep(new HttpPort(address, routes, access));
     if (clients !== undefined) {
       const { gateway } = clients;

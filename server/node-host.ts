@@ -20,6 +20,6 @@ export function createLog(name: string, level: LogLevel): Log {
   );
 }
 
-export function nodeHost(network: Network, coordinator: Coordinator, log: Log): Host {
-  return { clock: systemClock, disk: nodeDisk, network, coordinator, log, randomBytes };
+export function nodeHost(network: Network, coordinator: Coordinator, log: Log, disk = nodeDisk): Host {
+  return { clock: systemClock, disk, network, coordinator, log, randomBytes };
 }

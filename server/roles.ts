@@ -7,6 +7,7 @@ import { clusterReplicaCount } from "../lib/coordination/cluster-view.js";
 import { EtcdCoordinator } from "../lib/coordination/etcd-coordinator.js";
 import { RelaisError } from "../lib/errors/relais-error.js";
 import { aLabel, checkValue } from "../lib/errors/settings.js";
+import type { Disk } from "../lib/host/disk.js";
 import type { Log } from "../lib/host/host.js";
 import { checkExposure } from "../lib/host/listen.js";
 import { mutualTlsNetwork, nodeNetwork } from "../lib/host/node-network.js";
@@ -64,9 +65,9 @@ export function startShardPod(settings: ShardPodSettings): Promise<Assembly> {
         !plaintext &&
         "anyone could read and write its shards. Give --peer-tls, or --plaintext on a network that is protected.",
     );
-    await assembly.lock(directory);
+    const disk = await assembly.lock(directory);
     const [log, zone] = [logFor(settings), await zoneOf(settings)];
-    await joinCluster(assembly, settings, log);
+    await joinCluster(assembly, settings, log, disk);
     const certificates =
       natsTls === undefined ? undefined : assembly.keep(await watchCertificates(natsTls, ["ca"], log));
     const bus = assembly.keep(new NatsBus(nats, name, log, certificates));
@@ -128,13 +129,14 @@ export async function joinCluster(
   assembly: Assembly,
   { etcd, etcdTls, peerTls }: ClusterAccess,
   log: Log,
+  disk?: Disk,
 ): Promise<ClusterView> {
   etcd.forEach(parseEndpoint);
   const peers =
     peerTls === undefined ? undefined : assembly.keep(await watchCertificates(peerTls, ["ca", "cert", "key"], log));
   const network = peers === undefined ? nodeNetwork : mutualTlsNetwork(peers);
   const certificates = etcdTls === undefined ? undefined : assembly.keep(await watchCertificates(etcdTls, ["ca"], log));
-  return assembly.join(nodeHost(network, new EtcdCoordinator(etcd, log, certificates), log));
+  return assembly.join(nodeHost(network, new EtcdCoordinator(etcd, log, certificates), log, disk));
 }
 
 function logFor({ name, logLevel }: RoleSettings): Log {

@@ -8,7 +8,6 @@ import { FileCoordinator } from "../lib/coordination/file-coordinator.js";
 import { aBoolean, aText, checkSettings, type Rules } from "../lib/errors/settings.js";
 import { waitUntil } from "../lib/host/clock.js";
 import { memoryNetwork } from "../lib/host/memory-network.js";
-import { nodeDisk } from "../lib/host/node-disk.js";
 import { someOrigins } from "../services/connection-manager/http/origins.js";
 import { Assembly } from "./assembly.js";
 import { applyAsBroker, checkConfig } from "./check-config.js";
@@ -71,9 +70,9 @@ export async function startBroker(options: BrokerOptions = {}): Promise<Broker> 
   return Assembly.start(async (assembly) => {
     const data = resolve(options.data ?? (await mkdtemp(join(tmpdir(), "relais-"))));
     if (options.data === undefined) assembly.atStop(() => rm(data, { recursive: true, force: true }));
-    await assembly.lock(data);
-    const coordinator = await FileCoordinator.open(nodeDisk, join(data, "records"));
-    const host = nodeHost(memoryNetwork(), coordinator, createLog(standaloneName, logLevel));
+    const disk = await assembly.lock(data, options.data === undefined);
+    const coordinator = await FileCoordinator.open(disk, join(data, "records"));
+    const host = nodeHost(memoryNetwork(), coordinator, createLog(standaloneName, logLevel), disk);
     const port = await openClientPort(assembly, wanted, options, host.log);
     assembly.join(host);
     await assembly.addPod(

@@ -14,6 +14,8 @@ import { adoptCopy, latestCopy } from "./copies.js";
 
 /** How long messages that the peer has no credit for are kept from other consumers. */
 const surplusMs = 1000;
+/** A connection manager may narrow the window of a feed in its own process to 64 KiB, and then waits to be paid. */
+const owedBytesMax = 16 * KiB;
 
 /** Each feed's window fills up while the peer does not read, so a connection with many gets smaller ones. */
 function windowBytesBeside(others: number): number {
@@ -72,7 +74,7 @@ export class Feed implements Receiver {
     const consume = toConsume(this.id, address, options, pulling);
     const subscription = consume.subscription && { ...consume.subscription, global, amend };
     const terms = { ...consume, pulling, subscription, windowBytes: windowBytesBeside(scope.consumers.size) };
-    this.attachment = new Attachment(channel, scope, terms, () => this.pump());
+    this.attachment = new Attachment(channel, scope, terms, () => this.pump(), owedBytesMax);
     this.credit = pulling ? 0 : Infinity;
   }
 

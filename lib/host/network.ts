@@ -2,6 +2,8 @@
 export interface Socket {
   /** The pieces must not change afterwards, except in ways that the receiver ignores. */
   write(pieces: readonly Uint8Array[]): void;
+  /** What was written and has not left this process. Absent where writes never wait. */
+  readonly unsentBytes?: number;
   /** Sends what was written, if it can. No handler is called afterwards. */
   close(): void;
   /** Bytes that are `borrowed` are written over after the call. */

@@ -104,7 +104,8 @@ export const nodeDisk: Disk = {
       async write(pieces, offset) {
         const written = writevSync(handle.fd, pieces, offset);
         syncer.unsyncedBytes += written;
-        if (written !== byteLength(pieces)) throw new Error(`${path} took only a part of a write: is the disk full?`);
+        if (written !== byteLength(pieces))
+          throw Object.assign(new Error(`${path} took only a part of a write: is the disk full?`), { code: "ENOSPC" });
       },
       truncate(length) {
         syncer.unsyncedBytes = Infinity;

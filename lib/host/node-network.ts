@@ -33,6 +33,10 @@ class TcpSocket implements Socket {
     socket.on("end", () => this.ended("closed by the other side", false));
   }
 
+  get unsentBytes(): number {
+    return this.socket.writableLength;
+  }
+
   write(pieces: readonly Uint8Array[]): void {
     if (!this.open) return;
     // All that is written in one go leaves in one system call.

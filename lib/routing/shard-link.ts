@@ -71,6 +71,7 @@ export class ShardLink {
   private heard = false;
   /** Whether the primary has taken requests on this link. */
   private resumed = false;
+  private congested = false;
   private epoch = 0;
   private failures = 0;
   private redial: Timer | undefined;
@@ -139,13 +140,19 @@ export class ShardLink {
   }
 
   grant(grant: Grant): void {
-    const { handle, bytes, messages, wanting } = grant;
+    const { handle, bytes, revokedBytes, messages, wanting } = grant;
     const terms = this.consumers.get(handle)?.attachment.terms;
     if (terms === undefined) return;
-    terms.creditBytes += bytes;
+    terms.creditBytes += bytes - revokedBytes;
     terms.prefetch += messages;
     terms.suspended &&= !wanting;
     this.notify({ $case: "grant", value: grant });
+  }
+
+  /** Pauses or resumes all deliveries. */
+  setCongested(congested: boolean): void {
+    this.congested = congested;
+    this.notify({ $case: "congested", value: congested });
   }
 
   /** Deliveries that were on their way still arrive, until `done`. */
@@ -296,6 +303,7 @@ export class ShardLink {
     this.table.resume((id, { kind, bodies }) => this.transmit(id, kind, bodies));
     if (this.resumed) return;
     this.resumed = true;
+    if (this.congested) this.setCongested(true);
     for (const [presence, onAnswer] of this.presences) this.announce(presence, onAnswer);
     for (const consumer of this.consumers.values()) if (consumer.state === "lost") this.reattach(consumer);
   }

@@ -1,6 +1,6 @@
 // The session's gRPC framing, straight on Node's HTTP/2. grpc-js copies each frame twice more and passes it through
 // several promises, on the one path where that shows.
-import type { Http2Session, Http2Stream, Settings } from "node:http2";
+import type { Http2Session, Http2Stream } from "node:http2";
 import { unzipSync } from "node:zlib";
 import { describe, RelaisError } from "../errors/relais-error.js";
 import { MiB, requestBytesMax } from "../message/limits.js";
@@ -12,7 +12,7 @@ export const sessionPath = "/relais.v1.BrokerService/Session";
 export const grpcContentType = "application/grpc";
 
 /** HTTP/2's own 64 KiB would make a sender wait a round trip for each. */
-export const wideWindow: Settings = { initialWindowSize: 4 * MiB };
+export const wideWindowBytes = 4 * MiB;
 
 export function widenConnectionWindow(session: Http2Session): void {
   if (!session.destroyed) session.setLocalWindowSize(8 * MiB);

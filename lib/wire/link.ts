@@ -55,6 +55,10 @@ export class Link {
     return link;
   }
 
+  get unsentBytes(): number {
+    return this.socket.unsentBytes ?? 0;
+  }
+
   /** One tick of a link between a connection manager and a primary, on either side. */
   keepAlive(elapsedMs: number): void {
     this.silentMs += elapsedMs;

@@ -10,7 +10,7 @@ import { asRelaisError, RelaisError, toFailure } from "../../lib/errors/relais-e
 import type { Timer } from "../../lib/host/clock.js";
 import { type Host, randomId } from "../../lib/host/host.js";
 import { type Address, formatAddress, parseAddress } from "../../lib/message/address.js";
-import { MiB, prefetchMax, timeoutMsDefault } from "../../lib/message/limits.js";
+import { KiB, MiB, prefetchMax, timeoutMsDefault } from "../../lib/message/limits.js";
 import { byteLength, joined } from "../../lib/message/opaque.js";
 import { settledOn } from "../../lib/routing/layout.js";
 import { ShardLink } from "../../lib/routing/shard-link.js";
@@ -20,6 +20,7 @@ import type { Done } from "../../lib/wire/request-table.js";
 import type { AccessSettings } from "./access/gatekeeper.js";
 import { Gatekeeper } from "./access/gatekeeper.js";
 import { Pass } from "./access/pass.js";
+import { Backlogs } from "./backlogs.js";
 import type { Asker } from "./catalog.js";
 import { Catalog, type Route } from "./catalog.js";
 import { type CheckedBatch, checkBatch, countMessages, type Stamper, tooMany } from "./check-batch.js";
@@ -27,11 +28,15 @@ import { Guests } from "./guests.js";
 import { Lookout } from "./lookout.js";
 import { place } from "./placements.js";
 import { traceStore } from "./tracing.js";
+import { WindowPool } from "./window-pool.js";
 
 const tickMs = 100;
 /** How long clients are given to leave when it stops. */
 export const drainMsMax = 2000;
 const intakeBytesMax = 256 * MiB;
+/** More on its way to a shard makes it no faster, and every other request waits behind it. */
+const storingBytesMax = 32 * MiB;
+const lightClientBytesMax = 64 * KiB;
 
 export interface Outgoing {
   readonly batch: CheckedBatch;
@@ -51,6 +56,14 @@ export class Gateway {
   readonly name: string;
   readonly zone: string;
   readonly guests = new Guests();
+  readonly deliveryWindows = new WindowPool();
+  readonly receiveWindows = new WindowPool();
+  readonly backlogs = new Backlogs(
+    (isCongested) => {
+      for (const link of this.links.values()) link.setCongested(isCongested);
+    },
+    (count) => this.host.log.warn({ count }, "connections that had stopped reading were dropped, to free memory"),
+  );
   /** Messages, by their answer. One that its client sends again counts again. */
   readonly sendCounts = { confirmed: 0, refused: 0, unknown: 0 };
   /** Set in a process that runs connectors. */
@@ -62,6 +75,8 @@ export class Gateway {
   /** Called on each tick, with the time since the last. */
   readonly tickers = new Set<(elapsedMs: number) => void>();
   private readonly links = new Map<number, ShardLink>();
+  /** Of the messages that each shard has not answered for. */
+  private readonly storingBytes = new Map<ShardLink, number>();
   /** For producers that hold no lane of their own. */
   private readonly router: Router;
   private readonly stamper: Stamper;
@@ -96,6 +111,9 @@ export class Gateway {
     this.ticker = host.clock.every(tickMs, () => {
       lookout.tick(tickMs);
       for (const link of this.links.values()) link.tick(tickMs);
+      this.deliveryWindows.tick(tickMs);
+      this.receiveWindows.tick(tickMs);
+      this.backlogs.tick(tickMs);
       for (const ticker of this.tickers) ticker(tickMs);
     });
   }
@@ -116,6 +134,16 @@ export class Gateway {
   get clusterId(): string {
     this.checkReady();
     return this.view.clusterId as string;
+  }
+
+  /** Whether a client with so much unanswered must wait. One with nothing is always read, so only those who crowd wait. */
+  isCrowdedBy(pendingBytes: number): boolean {
+    if (pendingBytes > 0 && this.intakeFull) return true;
+    if (pendingBytes <= lightClientBytesMax) return false;
+    // What waits for a shard that is away is in nobody's way.
+    for (const [{ hindrance }, bytes] of this.storingBytes)
+      if (bytes >= storingBytesMax && hindrance === "") return true;
+    return false;
   }
 
   linkTo(shard: number): ShardLink {
@@ -199,7 +227,10 @@ export class Gateway {
     const endSpans = isTracing()
       ? traceStore(joined(bodies), formatAddress(route.address), placement.shard, outgoing.transaction !== undefined)
       : undefined;
+    const [link, bytes] = [this.linkTo(placement.shard), byteLength(bodies)];
+    this.countStoring(link, bytes);
     const onAnswer: Done<ShardReply["result"]> = (error, result) => {
+      this.countStoring(link, -bytes);
       const sent = result?.value as Sent | undefined;
       // A repeat that the send rate has cut short had been stored whole.
       if (rest !== undefined && sent !== undefined && sent.refusal === undefined) sent.stored += countMessages(rest);
@@ -215,7 +246,7 @@ export class Gateway {
       endSpans?.(error, sent);
       done(error, sent);
     };
-    this.linkTo(placement.shard).request({ $case: "store", value: store, guard }, timeoutMs, onAnswer, bodies);
+    link.request({ $case: "store", value: store, guard }, timeoutMs, onAnswer, bodies);
   }
 
   openLane(shard: number, { pass: { guard }, timeoutMs }: Asker, done: Done<number>): void {
@@ -284,6 +315,10 @@ export class Gateway {
     this.host.log.warn({ connections: this.guests.size }, "cut off from the cluster: sending clients away");
     const cause = new RelaisError("UNAVAILABLE", "The connection manager is cut off from every shard.", "unknown");
     for (const guest of this.guests) guest.sendAway(cause);
+  }
+
+  private countStoring(link: ShardLink, bytes: number): void {
+    this.storingBytes.set(link, (this.storingBytes.get(link) ?? 0) + bytes);
   }
 
   private checkReady(): void {

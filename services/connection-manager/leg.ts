@@ -5,9 +5,14 @@ import { Fifo } from "../../lib/collections/fifo.js";
 import type { RelaisError } from "../../lib/errors/relais-error.js";
 import type { Attachment, ShardLink } from "../../lib/routing/shard-link.js";
 import type { Done } from "../../lib/wire/request-table.js";
+import type { WindowPool, WindowUser } from "./window-pool.js";
 
 export interface LegOwner {
   readonly windowBytes: number;
+  readonly windows: WindowPool;
+  /** What its client has not paid back waits in this process. */
+  readonly isLocal: boolean;
+  readonly closed: boolean;
   onDelivery(leg: Leg, delivery: ShardDelivery, batch: Buffer): void;
   onReset(leg: Leg): void;
   onEnded(leg: Leg, cause: RelaisError): void;
@@ -15,10 +20,11 @@ export interface LegOwner {
 }
 
 /** A consumer's attachment to one shard. That gets credit only for bytes that have left this process and are paid back. */
-export class Leg implements Attachment {
+export class Leg implements Attachment, WindowUser {
   unflushedBytes = 0;
   unpaidBytes = 0;
-  ungrantedBytes = 0;
+  /** The part of the client's window that the shard has no credit for. */
+  ungrantedBytes: number;
   /** For each release that its shard has answered and other shards have not: the events since. */
   private readonly heldBack: (() => void)[][] = [];
 
@@ -27,7 +33,14 @@ export class Leg implements Attachment {
     readonly link: ShardLink,
     readonly terms: Attach,
     readonly guard: Guard | undefined,
-  ) {}
+  ) {
+    this.ungrantedBytes = owner.windowBytes - terms.creditBytes;
+  }
+
+  get heldBytes(): number {
+    if (this.owner.closed) return 0;
+    return this.owner.isLocal ? this.unpaidBytes : this.unflushedBytes;
+  }
 
   get queue(): QueueRef {
     return { shard: this.link.shard, id: this.terms.queueId };
@@ -50,10 +63,17 @@ export class Leg implements Attachment {
   }
 
   grant(messages: number, wanting = false): void {
-    const bytes = this.ungrantedBytes - Math.max(this.unflushedBytes, this.unpaidBytes);
-    if (bytes < this.owner.windowBytes / 8 && messages === 0 && !wanting) return;
-    this.ungrantedBytes -= bytes;
-    this.link.grant({ handle: this.terms.handle, bytes, messages, wanting });
+    const { windowBytes, windows } = this.owner;
+    const ownBytes = Math.min(windows.bytesOf(this), windowBytes);
+    const change = this.ungrantedBytes - Math.max(this.heldBytes + windowBytes - ownBytes, this.unpaidBytes);
+    if (Math.abs(change) < ownBytes / 8 && messages === 0 && !wanting) return;
+    this.ungrantedBytes -= change;
+    const [bytes, revokedBytes] = [Math.max(change, 0), Math.max(-change, 0)];
+    this.link.grant({ handle: this.terms.handle, bytes, revokedBytes, messages, wanting });
+  }
+
+  onNarrowed(): void {
+    if (!this.owner.closed) this.grant(0);
   }
 
   /** Sets its credit in messages, whatever that has been. */

@@ -5,6 +5,8 @@ import { KiB } from "../../lib/message/limits.js";
 /** What a protocol gives a session. */
 export interface SessionPeer {
   readonly protocol: string;
+  /** It is in this process, and so are the deliveries that it has not paid back. */
+  readonly isLocal?: boolean;
   /** Calls `flushed` once the response has left this process. */
   write(response: SessionResponse, flushed: () => void): void;
   /** A peer in this process can say which messages of a queue a consumer still has, so that it keeps them in a failover. */

@@ -23,6 +23,7 @@ import { nearOf } from "./placements.js";
 import { subscriptionOf } from "./subscription-of.js";
 import { traceDelivery } from "./tracing.js";
 import type { Visitor } from "./visitor.js";
+import { type WindowPool, windowBytesMin } from "./window-pool.js";
 
 const windowBytesMax = 64 * MiB;
 const retryMs = 100;
@@ -30,6 +31,9 @@ const retryMs = 100;
 /** One consumer of a session. It is attached to every member of a queue, and follows a subscription that moves. */
 export class SessionConsumer implements LegOwner {
   readonly windowBytes: number;
+  readonly windows: WindowPool;
+  readonly isLocal: boolean;
+  closed = false;
   /** What each new leg starts with. */
   private readonly terms: Attach;
   private readonly address: Address;
@@ -41,7 +45,6 @@ export class SessionConsumer implements LegOwner {
   private generation: number | undefined;
   private stopWatching = (): void => {};
   private releases = 0;
-  private closed = false;
 
   constructor(
     private readonly gateway: Gateway,
@@ -58,6 +61,8 @@ export class SessionConsumer implements LegOwner {
     this.address = parseAddress(consume.address, true);
     visitor.pass.require("consume", this.address);
     this.windowBytes = windowBytes || windowBytesDefault;
+    this.windows = gateway.deliveryWindows;
+    this.isLocal = outlet.peer.isLocal === true;
     const { connectionId, generation, zone } = visitor;
     const key = `${connectionId}/${consumerId}`;
     const subscribe = subscriptionOf(this.address, consume, visitor, key);
@@ -65,12 +70,18 @@ export class SessionConsumer implements LegOwner {
       ...blankAttach,
       ...{ exclusive, ackDeadlineMs, batching, suspended, key, generation, connectionId, subscribe },
       prefetch: pulling ? 0 : prefetch || prefetchDefault,
-      creditBytes: this.windowBytes,
+      creditBytes: Math.min(this.windowBytes, windowBytesMin),
       selector: subscribe ? "" : selector,
       near: nearOf(gateway, zone),
       holding: this.holding(undefined),
     };
     this.giveBackQuota = visitor.pass.take("consumers");
+  }
+
+  get heldBytes(): number {
+    let bytes = 0;
+    for (const { heldBytes } of this.legs.values()) bytes += heldBytes;
+    return bytes;
   }
 
   /** Calls `done` before it passes any delivery on. */
@@ -145,6 +156,7 @@ export class SessionConsumer implements LegOwner {
       leg.unpaidBytes += length;
       this.debts.bytes.add(leg, length);
     }
+    this.windows.onUse(leg, length, this.windowBytes);
     if (batching && !pulling)
       this.debts.messages.add(
         leg,

@@ -6,6 +6,7 @@ import { aKey, aLabel, anInteger, checkValue, timerMsMax } from "../../lib/error
 import { heartbeatMsMax, heartbeatMsMin, KiB, MiB } from "../../lib/message/limits.js";
 import { byteLength } from "../../lib/message/opaque.js";
 import type { Pass } from "./access/pass.js";
+import type { Backlog } from "./backlogs.js";
 import { type Answer, Commands } from "./commands.js";
 import type { Gateway } from "./gateway.js";
 import type { Guest } from "./guests.js";
@@ -17,7 +18,7 @@ const commandCostBytes = KiB;
 const connectionIdBytesMax = 128;
 
 /** One client's stream of commands and events. A protocol only translates to and from these. */
-export class Session implements Guest {
+export class Session implements Guest, Backlog {
   private readonly outlet: Outlet;
   private readonly sinceMs: number;
   private commands: Commands;
@@ -48,6 +49,8 @@ export class Session implements Guest {
     this.sinceMs = gateway.host.clock.nowMs();
     gateway.tickers.add(this.tick);
     gateway.guests.add(this);
+    // What a remote peer has not read is in its stream.
+    if (peer.isLocal) gateway.backlogs.all.add(this);
   }
 
   get status(): ConnectionStatus {
@@ -65,6 +68,17 @@ export class Session implements Guest {
       sent,
       protocol: this.peer.protocol,
     };
+  }
+
+  get unreadBytes(): number {
+    let bytes = 0;
+    for (const { heldBytes } of this.commands.consumers.values()) bytes += heldBytes;
+    return bytes;
+  }
+
+  drop(): void {
+    const cause = "The client has stopped reading its messages, and this connection manager needs their memory.";
+    this.close(Parting.UNSPECIFIED, new RelaisError("UNAVAILABLE", cause));
   }
 
   disconnect(): void {
@@ -105,6 +119,7 @@ export class Session implements Guest {
     this.state = "closed";
     this.gateway.tickers.delete(this.tick);
     this.gateway.guests.delete(this);
+    this.gateway.backlogs.all.delete(this);
     this.commands.close(parting);
     if (error?.code === "UNAVAILABLE" || error?.code === "CLIENT_ID_IN_USE" || error?.code === "DISCONNECTED") {
       const failure = error.code === "UNAVAILABLE" ? undefined : toFailure(error);
@@ -171,8 +186,7 @@ export class Session implements Guest {
   }
 
   private readonly regulate = (): void => {
-    // A session with nothing pending is always read, so a full intake stops only those that fill it.
-    const crowded = this.gateway.intakeFull && this.unanswered > 0;
+    const crowded = this.unanswered > 0 && this.gateway.isCrowdedBy(this.pendingBytes);
     const reading = this.pendingBytes < pendingBytesMax && !crowded;
     if (reading === this.reading || this.state !== "open") return;
     this.reading = reading;
@@ -181,6 +195,8 @@ export class Session implements Guest {
 
   private readonly tick = (elapsedMs: number): void => {
     const { heartbeatMs } = this;
+    // The crowd may have gone while its own requests still wait.
+    if (!this.reading) this.regulate();
     if (heartbeatMs === 0) return;
     // A client that is not being read cannot be heard.
     this.silentMs = this.reading || this.unanswered === 0 ? this.silentMs + elapsedMs : 0;

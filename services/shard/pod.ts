@@ -13,12 +13,14 @@ import { MiB } from "../../lib/message/limits.js";
 import { Link, wireVersion } from "../../lib/wire/link.js";
 import { checkFormats } from "./check-formats.js";
 import { awaitLeave } from "./departure.js";
+import { MemoryWatch } from "./memory-watch.js";
 import { Informant } from "./recovery/inquiry.js";
 import { RecordsCopy } from "./recovery/records-copy.js";
 import { copyOf, reportVolume, type VolumeReport } from "./recovery/volume-report.js";
 import { Replica } from "./replication/replica.js";
 import { Throttle } from "./replication/throttle.js";
 import { leaseSeconds, tickMs } from "./replication/timing.js";
+import type { Files } from "./storage/open-files.js";
 import { claimVolume, replicaDirectory } from "./volume.js";
 
 const greetingMsMax = 5000;
@@ -34,6 +36,8 @@ export interface PodSettings {
   /** How long a stop may wait for shards that could not be written without this pod. */
   readonly stopWaitMs?: number;
   readonly segmentBytes?: number;
+  /** How much memory its replicas' messages may take before sends are refused. */
+  readonly stateBytesMax?: number;
 }
 
 /** A process that hosts replicas: it joins the cluster, opens those that are placed on it, and hands them their links. */
@@ -41,6 +45,7 @@ export class Pod {
   readonly replicas = new Map<number, Replica>();
   /** The pod cannot join, or one of its replicas has stopped for good. */
   onFailure: (error: unknown) => void = () => {};
+  readonly memory: MemoryWatch;
   private readonly strangers = new Set<Link>();
   /** By shard: replicas whose files are being closed and deleted. */
   private readonly evictions = new Map<number, Promise<void>>();
@@ -61,6 +66,7 @@ export class Pod {
     readonly settings: PodSettings,
   ) {
     this.throttle = new Throttle(host.clock, settings.catchUpBytesPerSecond);
+    this.memory = new MemoryWatch(host.log, settings.stateBytesMax);
   }
 
   get address(): string | undefined {
@@ -70,6 +76,11 @@ export class Pod {
   get inSync(): boolean {
     const isPlaced = this.replicas.size > 0 || (this.joined && this.view.tables.shards.size > 0);
     return isPlaced && Array.from(this.replicas.values()).every(({ inSync }) => inSync);
+  }
+
+  /** Of the replicas that are open. */
+  get files(): Files[] {
+    return Array.from(this.replicas.values()).flatMap(({ files }) => files ?? []);
   }
 
   /** It has joined a cluster that has too few pods for its first shard. */
@@ -193,6 +204,7 @@ export class Pod {
 
   private tick(): void {
     for (const replica of this.replicas.values()) replica.tick();
+    this.memory.tick(tickMs, this.files);
     for (const link of this.strangers) {
       link.silentMs += tickMs;
       if (link.silentMs >= greetingMsMax) link.reject("no greeting came");

@@ -25,6 +25,8 @@ export class Lines {
   accept(carrier: Carrier): void {
     const line = new Line(this.gateway, carrier, this.speak);
     this.all.set(line, carrier);
+    // A WebSocket's messages wait in its stream, and not in its socket.
+    this.gateway.backlogs.watch(carrier.stream);
     carrier.socket.once("close", () => this.all.delete(line));
     if (this.isStopping) line.stop(stopping());
   }

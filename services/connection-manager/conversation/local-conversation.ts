@@ -61,7 +61,7 @@ export class LocalConversation extends Conversation {
   }
 
   override get isBusy(): boolean {
-    return super.isBusy || (this.pendingBytes > 0 && this.gateway.intakeFull);
+    return super.isBusy || this.gateway.isCrowdedBy(this.pendingBytes);
   }
 
   isMadeOnUse(address: string): boolean {
@@ -77,6 +77,7 @@ export class LocalConversation extends Conversation {
 function asSessionPeer(protocol: string, handlers: StreamHandlers, onEnd: (cause: RelaisError) => void): SessionPeer {
   return {
     protocol,
+    isLocal: true,
     write({ events }, flushed) {
       handlers.onBytes();
       // There is nowhere else to go, and `end` follows with the cause.

@@ -5,7 +5,7 @@ import { AdminServiceDefinition as admin } from "../../../gen/relais/v1/admin.js
 import { BrokerServiceDefinition as broker } from "../../../gen/relais/v1/broker.js";
 import { waitUntil } from "../../../lib/host/clock.js";
 import { KiB } from "../../../lib/message/limits.js";
-import { grpcContentType, sessionPath, widenConnectionWindow, wideWindow } from "../../../lib/wire/grpc-stream.js";
+import { grpcContentType, sessionPath, widenConnectionWindow } from "../../../lib/wire/grpc-stream.js";
 import type { DoorwayTls } from "../access/doorway.js";
 import { credentialsOf, Doorway } from "../access/doorway.js";
 import type { Pass } from "../access/pass.js";
@@ -15,6 +15,7 @@ import { sendAllOrNone } from "../send-all-or-none.js";
 import type { Session } from "../session.js";
 import { receiveWithHold, settleTokens } from "../timed-hold.js";
 import { IdleSessions } from "./idle-sessions.js";
+import { ReceiveWindow } from "./receive-window.js";
 import { addReflection } from "./reflection.js";
 import { serveSession } from "./session-stream.js";
 import { refuse } from "./status.js";
@@ -43,6 +44,7 @@ export class GrpcServer {
   private readonly methods = new Map<string, (stream: ServerHttp2Stream, pass: Pass) => void>();
   private readonly sessions = new Set<Session>();
   private readonly idle = new IdleSessions();
+  private readonly windows = new WeakMap<Http2Session, ReceiveWindow>();
   private readonly calls = new Set<AbortController>();
   private serving: boolean | undefined;
 
@@ -139,7 +141,9 @@ export class GrpcServer {
       });
       if (this.idle.beginCall(session)) this.trust(session);
       pass.onRevoked = () => stream.destroy();
+      this.gateway.backlogs.watch(stream);
       (this.methods.get(path) ?? (() => toLibrary(stream, headers)))(stream, pass);
+      if (this.methods.has(path)) this.windows.get(session)?.watch(stream);
     };
     gatekeeper.admit(credentialsOf(session.socket, authorization)).then(serve, (error) => refuse(stream, error));
   }
@@ -147,7 +151,7 @@ export class GrpcServer {
   /** Until now HTTP/2's own windows have bounded what the peer can make this process hold. */
   private trust(session: Http2Session): void {
     this.doorway.trust(session.socket);
-    session.settings(wideWindow);
+    this.windows.set(session, new ReceiveWindow(this.gateway.receiveWindows, session));
     widenConnectionWindow(session);
   }
 }

@@ -5,6 +5,7 @@ import { quote, RelaisError } from "../../../lib/errors/relais-error.js";
 import { listen } from "../../../lib/host/listen.js";
 import { Doorway, type DoorwayTls } from "../access/doorway.js";
 import type { Gatekeeper } from "../access/gatekeeper.js";
+import type { Backlogs } from "../backlogs.js";
 import { drainMsMax, stopping } from "../gateway.js";
 import { type ExchangeHome, OpenExchange } from "./open-exchange.js";
 import { checkOrigin, type OriginRules } from "./origins.js";
@@ -13,6 +14,7 @@ import { errorReply, type Reply, type Route } from "./route.js";
 /** What a port has that clients use. A shard pod's has none of it. */
 export interface HttpAccess {
   readonly gatekeeper: Gatekeeper;
+  readonly backlogs: Backlogs;
   readonly tls?: DoorwayTls;
   readonly allowedOrigins?: readonly string[];
 }
@@ -81,7 +83,10 @@ export class HttpPort {
     };
     this.doorway =
       access &&
-      new Doorway(access.gatekeeper, access.tls, ["http/1.1"], (socket) => this.server.emit("connection", socket));
+      new Doorway(access.gatekeeper, access.tls, ["http/1.1"], (socket) => {
+        access.backlogs.watch(socket);
+        this.server.emit("connection", socket);
+      });
   }
 
   listen(): Promise<string> {

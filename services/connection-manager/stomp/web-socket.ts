@@ -55,6 +55,10 @@ function asStream(webSocket: WebSocket): Duplex {
       webSocket.close(1000);
       done();
     },
+    destroy(error, done) {
+      webSocket.terminate();
+      done(error);
+    },
   });
   webSocket.on("message", (bytes) => stream.push(bytes) || webSocket.pause());
   // After an error the library closes with the fitting status.

@@ -1,7 +1,7 @@
 import type { Attach } from "../../../gen/relais/internal/v1/requests.js";
 import type { Chunk } from "../state/chunk.js";
 import type { Queue } from "../state/queue.js";
-import { Consumer } from "./consumer.js";
+import { Consumer, type Route } from "./consumer.js";
 import { deliver } from "./delivery.js";
 import { FilterSet } from "./filter-set.js";
 import type { Step } from "./step.js";
@@ -85,8 +85,8 @@ export class Audience {
     return Math.max(this.leftAtMs, this.owner.reachableSinceMs);
   }
 
-  add(client: number, terms: Attach): Consumer {
-    const consumer = new Consumer(client, this, terms);
+  add(client: number, route: Route, terms: Attach): Consumer {
+    const consumer = new Consumer(client, route, this, terms);
     this.setReach(consumer);
     this.wasAttended = true;
     this.consumers.add(consumer);
@@ -128,7 +128,7 @@ export class Audience {
     this.sharer?.touch();
     if (consumer.room <= 0) return;
     this.waiting.add(consumer);
-    if (this.queue.readyCount > 0 || consumer.followUps.size > 0) this.stir();
+    if (this.queue.readyCount > 0 || consumer.followUps.size > 0 || this.afterScan.length > 0) this.stir();
   }
 
   stir(): void {
@@ -141,7 +141,7 @@ export class Audience {
   whenOffered(consumer: Consumer, action: (step: Step) => void): void {
     const { nextSequence } = this.queue;
     const isScanned = (): boolean => (consumer.filter?.scanned ?? Infinity) >= nextSequence;
-    this.afterScan.push({ isOver: () => !consumer.taking || isScanned(), action });
+    this.afterScan.push({ isOver: () => !consumer.taking || (isScanned() && !consumer.isCutOff), action });
     this.stir();
   }
 

@@ -9,6 +9,14 @@ import type { Queue } from "../state/queue.js";
 import type { Audience } from "./audience.js";
 import type { Filter, Reach } from "./filter.js";
 
+/** The link that a connection manager's consumers share. */
+export interface Route {
+  /** The connection manager holds too much that its clients have not read. */
+  isCongested: boolean;
+  /** This pod holds too much that the connection manager has not read. */
+  isBackedUp: boolean;
+}
+
 /** Lives only on the primary, so a failover releases every message with no work at all. */
 export class Consumer implements Holder, Scheduled {
   readonly queue: Queue;
@@ -45,6 +53,7 @@ export class Consumer implements Holder, Scheduled {
 
   constructor(
     readonly client: number,
+    private readonly route: Route,
     readonly audience: Audience,
     readonly terms: Attach,
   ) {
@@ -56,10 +65,15 @@ export class Consumer implements Holder, Scheduled {
 
   /** How many more messages it may be given. */
   get room(): number {
-    if (!this.taking || this.alone || this.suspended || this.creditBytes <= 0) return 0;
+    if (!this.taking || this.alone || this.suspended || this.creditBytes <= 0 || this.isCutOff) return 0;
     return this.terms.batching
       ? Math.min(this.creditMessages, prefetchMax - this.heldCount)
       : this.terms.prefetch - this.heldCount;
+  }
+
+  /** For a moment, and through no fault of its own. */
+  get isCutOff(): boolean {
+    return this.route.isCongested || this.route.isBackedUp;
   }
 
   /** It has had its one delivery, and keeps that whatever becomes of its link. */

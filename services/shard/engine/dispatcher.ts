@@ -6,7 +6,7 @@ import { RelaisError, toFailure } from "../../../lib/errors/relais-error.js";
 import { held, locked } from "../state/chunk.js";
 import type { Queue } from "../state/queue.js";
 import { Audience, type AudienceOwner } from "./audience.js";
-import type { Consumer } from "./consumer.js";
+import type { Consumer, Route } from "./consumer.js";
 import { watchDeadline } from "./deadlines.js";
 import { fail, retry } from "./failures.js";
 import { sequencesOf } from "./queues.js";
@@ -19,6 +19,7 @@ export class Dispatcher implements AudienceOwner {
   readonly timedHolds = new Schedule<Consumer>();
   readonly stirred = new Set<Audience>();
   private readonly byClient = new Map<number, Map<number, Consumer>>();
+  private readonly routes = new Map<number, Route>();
   private readonly byKey = new Map<string, Consumer>();
   private readonly withDeadlines = new Set<Consumer>();
   /** Where somebody is being passed over or waited for, which ends with time alone. */
@@ -50,7 +51,7 @@ export class Dispatcher implements AudienceOwner {
 
   attach(step: Step, client: number, queue: Queue, terms: Attach): void {
     const audience = this.audienceOf(queue);
-    const consumer = audience.add(client, terms);
+    const consumer = audience.add(client, this.routeOf(client), terms);
     this.byKey.set(terms.key, consumer);
     this.byClient.set(client, (this.byClient.get(client) ?? new Map()).set(terms.handle, consumer));
     if (queue.noted.favourite !== "") this.restless.add(audience);
@@ -64,7 +65,7 @@ export class Dispatcher implements AudienceOwner {
       step.record({ $case: "queueNoted", value: { ...queue.noted, awaitsHolders: true } });
   }
 
-  grant(consumer: Consumer, { bytes, messages, wanting }: Grant): void {
+  grant(consumer: Consumer, { bytes, revokedBytes, messages, wanting }: Grant): void {
     if (wanting) {
       consumer.insisting =
         consumer.terms.batching && consumer.heldCount > 0 && !consumer.suspended && consumer.hungOn === undefined;
@@ -72,9 +73,17 @@ export class Dispatcher implements AudienceOwner {
       consumer.suspended = false;
       consumer.hungOn = undefined;
     }
-    consumer.creditBytes += bytes;
+    consumer.creditBytes += bytes - revokedBytes;
     consumer.creditMessages += messages;
     consumer.audience.onRoom(consumer);
+  }
+
+  /** Pauses or resumes the deliveries to all of a client's consumers. */
+  setRoute(client: number, state: keyof Route, value: boolean): void {
+    const route = this.routeOf(client);
+    if (route[state] === value) return;
+    route[state] = value;
+    if (!value) for (const consumer of this.byClient.get(client)?.values() ?? []) consumer.audience.onRoom(consumer);
   }
 
   /** With `seen`, the delivery of all other messages is taken back. */
@@ -117,6 +126,7 @@ export class Dispatcher implements AudienceOwner {
     for (const consumer of this.byClient.get(client)?.values() ?? [])
       if (!consumer.isOnTimedHold) this.release(step, consumer, Parting.UNSPECIFIED);
     this.byClient.delete(client);
+    this.routes.delete(client);
   }
 
   /** Call it before the queue is deleted, or else for `only` some, whose messages are then released. */
@@ -198,6 +208,12 @@ export class Dispatcher implements AudienceOwner {
 
   onEmptyHanded(consumer: Consumer): void {
     if (consumer.isOnTimedHold) this.timedHolds.set(consumer, 0);
+  }
+
+  private routeOf(client: number): Route {
+    const route = this.routes.get(client) ?? { isCongested: false, isBackedUp: false };
+    this.routes.set(client, route);
+    return route;
   }
 
   private forget(consumer: Consumer): void {

@@ -250,6 +250,9 @@ export class Engine {
         if (consumer !== undefined) dispatcher.grant(consumer, kind.value);
         break;
       }
+      case "congested":
+        dispatcher.setRoute(client, "isCongested", kind.value);
+        break;
       case "enrol":
         enrol(step, destinations.open(step, kind.value.target as Target), kind.value, this.subscriptions);
         break;

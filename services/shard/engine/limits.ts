@@ -21,8 +21,17 @@ function bytesMaxOf(step: Step, { policy, interest }: Queue): number {
   return policy.bytesMax ?? Math.min(step.defaultBytesMax, interest?.durable === false ? nonDurableBytesMax : Infinity);
 }
 
+/** No setting can allow more than fits in the queue's share of the memory. */
+function messagesMaxOf({ footprintMax }: Step, { policy, size, footprint }: Queue): number {
+  return footprint > footprintMax
+    ? Math.min(policy.messagesMax, Math.floor((size * footprintMax) / footprint))
+    : policy.messagesMax;
+}
+
 function describeLimits(step: Step, queue: Queue): string {
-  return `${queue.policy.messagesMax} messages or ${bytesMaxOf(step, queue)} bytes`;
+  const messagesMax = messagesMaxOf(step, queue);
+  const cause = messagesMax < queue.policy.messagesMax ? ", which is what its pod's memory allows," : "";
+  return `${messagesMax} messages${cause} or ${bytesMaxOf(step, queue)} bytes`;
 }
 
 /** A non-durable subscriber is closed instead, since it must not have a silent gap. */
@@ -50,11 +59,11 @@ export function whyFull(step: Step, subscription: Queue): string {
 }
 
 export function isFull(step: Step, queue: Queue): boolean {
-  return !dropsOldest(queue) && (queue.size >= queue.policy.messagesMax || queue.bytes >= bytesMaxOf(step, queue));
+  return !dropsOldest(queue) && (queue.size >= messagesMaxOf(step, queue) || queue.bytes >= bytesMaxOf(step, queue));
 }
 
 export function fits(step: Step, queue: Queue, count: number, bytes: number): boolean {
-  return queue.size + count <= queue.policy.messagesMax && queue.bytes + bytes <= bytesMaxOf(step, queue);
+  return queue.size + count <= messagesMaxOf(step, queue) && queue.bytes + bytes <= bytesMaxOf(step, queue);
 }
 
 /** The error for a non-durable subscriber that is past its limits. What may yet be rolled back does not count. */
@@ -63,15 +72,16 @@ export function fallenBehind(step: Step, queue: Queue): RelaisError | undefined 
     queue.size - (queue.counts[staged] as number),
     queue.bytes - (queue.byteCounts[staged] as number),
   ];
-  if (!isDisposable(queue) || (size <= queue.policy.messagesMax && bytes <= bytesMaxOf(step, queue))) return undefined;
+  if (!isDisposable(queue) || (size <= messagesMaxOf(step, queue) && bytes <= bytesMaxOf(step, queue)))
+    return undefined;
   const cause = `The subscriber fell behind by more than ${describeLimits(step, queue)}, so it would have missed messages.`;
   return new RelaisError("SUBSCRIPTION_LOST", cause);
 }
 
 /** Refuses the first of the queue's messages that does not fit, and so all after it. */
 export function checkRoom(step: Step, queue: Queue, spans: readonly Span[], intake: Intake): void {
-  const { messagesMax, lastValueKey } = queue.policy;
-  const bytesMax = bytesMaxOf(step, queue);
+  const { lastValueKey } = queue.policy;
+  const [messagesMax, bytesMax] = [messagesMaxOf(step, queue), bytesMaxOf(step, queue)];
   const sink = fullSinkOf(step, queue);
   if (sink !== undefined) intake.refuseFrom(spans[0]?.firstSequence ?? Infinity, queueFull(step, sink));
   if (fits(step, queue, intake.count, intake.bodies.length)) return;
@@ -115,7 +125,7 @@ export function trim(step: Step, queue: Queue): void {
   const free = (byState: number[]): number =>
     [ready, delayed, waiting].reduce((sum, state) => sum + (byState[state] as number), 0);
   let [excess, excessBytes] = [
-    free(queue.counts) - queue.policy.messagesMax,
+    free(queue.counts) - messagesMaxOf(step, queue),
     free(queue.byteCounts) - bytesMaxOf(step, queue),
   ];
   const spans: Span[] = [];

@@ -81,6 +81,8 @@ export class Step {
     readonly surroundings = alone,
     /** For waits that only this primary measures. Unlike `nowMs` it never jumps, and it must not be stored. */
     readonly steadyMs = nowMs,
+    /** How much memory one queue may take. */
+    readonly footprintMax = Infinity,
   ) {}
 
   /** `isNew` is false for messages that only move here from another member. */

@@ -26,6 +26,8 @@ export function addPodMetrics(metrics: Metrics, pod: Pod): void {
   const free = metrics.gauge("disk_free_bytes", "Room on the data directory's disk.");
   const size = metrics.gauge("disk_size_bytes", "The size of that disk.");
   const full = metrics.gauge("disk_full", "1 while sends are refused for lack of room on it.");
+  const state = metrics.gauge("state_bytes", "About how much memory this pod's messages and dedup ids take.");
+  const stateMax = metrics.gauge("state_limit_bytes", "Past this, sends are refused.");
   const syncs = metrics.histogram("sync_duration", "How long a sync of a file takes.");
   const observe = (ms: unknown): void => syncs.observe((ms as number) / 1000);
   syncTimes.subscribe(observe);
@@ -47,6 +49,8 @@ export function addPodMetrics(metrics: Metrics, pod: Pod): void {
       backlog.inc({ shard }, 0);
       for (const outbox of primary.storage.state.outboxes) backlog.inc({ shard }, outbox.freeCount);
     }
+    state.set(pod.memory.bytes);
+    stateMax.set(pod.memory.bytesMax);
     bus.set(Number(pod.bus.connected));
     const { freeBytes, totalBytes } = await pod.host.disk.space(pod.settings.directory);
     free.set(freeBytes);

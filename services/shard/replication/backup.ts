@@ -36,7 +36,7 @@ export class Backup {
     const { link } = this;
     link.silentMs += tickMs;
     if (link.silentMs > primarySilentMsMax) link.fail(silence);
-    else link.send({ $case: "heartbeat", value: { committed: 0, diskFull: this.owner.files.housekeeper.diskFull } });
+    else link.send({ $case: "heartbeat", value: { committed: 0, diskFull: this.owner.files.housekeeper.isFull } });
   }
 
   private sendStanding(): void {

@@ -68,7 +68,7 @@ export class Primary implements Leader {
 
   /** The pod whose disk has no room for new messages. */
   get fullPod(): string | undefined {
-    return this.housekeeper.diskFull ? this.seat.pod : this.membership.heirs.find(({ diskFull }) => diskFull)?.pod;
+    return this.housekeeper.isFull ? this.seat.pod : this.membership.heirs.find(({ diskFull }) => diskFull)?.pod;
   }
 
   serve(link: Link): void {

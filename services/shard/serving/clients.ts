@@ -8,15 +8,11 @@ import { Surveys } from "./surveys.js";
 export class Clients {
   onRequest: ((client: number, request: ShardRequest, attachment: Buffer) => void) | undefined;
   onGone: (client: number) => void = () => {};
-  private readonly links = new Map<number, Link>();
+  readonly links = new Map<number, Link>();
   private readonly surveys = new Surveys();
   private nextClient = 1;
   private copies: ReplicaCopy[] = [];
   private hindrance = "its primary is starting";
-
-  get(client: number): Link | undefined {
-    return this.links.get(client);
-  }
 
   add(link: Link): void {
     const client = this.nextClient++;

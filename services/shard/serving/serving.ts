@@ -32,6 +32,8 @@ const dispatchBytesMax = MiB;
 const callTimeoutMs = 5000;
 const agesMsMax = 1000;
 const heldBytesMax = 32 * MiB;
+/** Credit alone would let a thousand consumers' messages pile up here, faster than a connection manager reads them. */
+const unsentBytesMax = 32 * MiB;
 /** While sends come this often, acks wait a moment to share the next one's sync. */
 const sendsFlowingMs = 5;
 const ackLingerMs = 4;
@@ -169,7 +171,7 @@ export class Serving {
     let count = 0;
     for (const { end, output, bytes, bodies } of this.held) {
       if (end > this.log.storage.committed || bodies === undefined) break;
-      if ("client" in output) this.clients.get(output.client)?.send(output.frame, bodies);
+      if ("client" in output) this.clients.links.get(output.client)?.send(output.frame, bodies);
       else if ("to" in output) this.post.send(output.to, output.kind, bodies);
       else this.call(output, bodies);
       this.heldBytes -= bytes;
@@ -211,6 +213,7 @@ export class Serving {
       this.shareBytes,
       this.surroundings,
       this.steady.at(nowMs),
+      this.log.housekeeper.memory.shareBytes,
     );
     return this.step;
   }
@@ -240,6 +243,8 @@ export class Serving {
   private seal(): void {
     const { step } = this;
     if (step === undefined || this.closed) return;
+    for (const [client, { unsentBytes }] of this.clients.links)
+      this.engine.dispatcher.setRoute(client, "isBackedUp", unsentBytes >= unsentBytesMax);
     this.engine.finish(step, Math.min(dispatchBytesMax, heldBytesMax - this.heldBytes));
     if (this.linger !== undefined) this.lingersInVain = 0;
     this.linger?.cancel();
@@ -325,7 +330,7 @@ export class Serving {
 }
 
 function diskFull(pod: string): RelaisError {
-  const cause = `The disk of ${pod} is nearly full, so the message was not stored. Consume messages, or add space.`;
+  const cause = `The disk or the memory of ${pod} is nearly full, so the message was not stored. Consume messages, or give it more.`;
   return new RelaisError("DISK_FULL", cause);
 }
 

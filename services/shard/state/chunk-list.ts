@@ -14,6 +14,10 @@ export class ChunkList {
     return this.chunks.at(-1);
   }
 
+  get count(): number {
+    return this.chunks.length - this.removedCount;
+  }
+
   all(): Chunk[] {
     return this.chunks.filter((chunk) => chunk !== undefined);
   }

@@ -1,6 +1,7 @@
 import type { Label } from "../../../gen/relais/internal/v1/journal.js";
 import type { Scheduled } from "../../../lib/collections/schedule.js";
 import { priorityMax } from "../../../lib/message/limits.js";
+import { labelFootprint } from "./footprint.js";
 import type { Group } from "./group.js";
 import type { Queue } from "./queue.js";
 
@@ -113,7 +114,9 @@ export class Chunk implements Scheduled {
 
   setLabel(slot: number, label: Label | undefined): void {
     this.labels ??= new Array(slotsPerChunk);
+    const before = this.labelBytesAt(slot) + this.labelBytesAt(slot + 1);
     this.labels[slot] = label;
+    this.queue.labelBytes += this.labelBytesAt(slot) + this.labelBytesAt(slot + 1) - before;
   }
 
   /** 0 for never. A message that work has begun on does not expire, or it would pass for one that nobody has had. */
@@ -145,6 +148,12 @@ export class Chunk implements Scheduled {
     const copy = this.copy();
     for (const copies of this.keepers) copies.set(this, copy);
     this.keepers = undefined;
+  }
+
+  /** Neighbours that share a label count it once. */
+  private labelBytesAt(slot: number): number {
+    const label = slot < slotsPerChunk ? this.labels?.[slot] : undefined;
+    return label === undefined || (slot > 0 && label === this.labels?.[slot - 1]) ? 0 : labelFootprint(label);
   }
 
   private copy(): Chunk {

@@ -1,4 +1,5 @@
 import type { Dedup } from "../../../gen/relais/internal/v1/journal.js";
+import { footprintBytes } from "./footprint.js";
 
 const idsMax = 1_000_000;
 const idsPerImage = 4096;
@@ -9,6 +10,7 @@ export class DedupWindow {
   readonly dormant = new Set<string>();
   /** How many ids it has ever had, on this replica since it started. */
   addedCount = 0;
+  footprint = 0;
   private readonly times = new Map<string, number>();
   /** Oldest first, from `start` on. A map alone is slow to find its oldest key after many deletions. */
   private order: string[] = [];
@@ -33,12 +35,14 @@ export class DedupWindow {
     this.times.set(id, this.newestMs);
     this.order.push(id);
     this.addedCount++;
+    this.footprint += footprintBytes.dedupId + id.length;
   }
 
   forget(untilMs: number): void {
     while (this.oldestMs <= untilMs || this.times.size > idsMax) {
       const id = this.order[this.start++] as string;
       this.times.delete(id);
+      this.footprint -= footprintBytes.dedupId + id.length;
       this.dormant.delete(id);
     }
     if (this.start > this.times.size) [this.order, this.start] = [this.order.slice(this.start), 0];

@@ -26,6 +26,7 @@ import {
 } from "./chunk.js";
 import { ChunkList } from "./chunk-list.js";
 import type { Destination } from "./destination.js";
+import { footprintBytes } from "./footprint.js";
 import { Group } from "./group.js";
 import type { Policy } from "./policy.js";
 import { ReadyIndex } from "./ready-index.js";
@@ -57,6 +58,8 @@ export class Queue {
   readonly byteCounts = new Array<number>(locked + 1).fill(0);
   size = 0;
   bytes = 0;
+  /** About how much memory its messages' labels take. */
+  labelBytes = 0;
   /** A bit for each priority that it has ever had. */
   priorityBits = 0;
   noted: QueueNoted;
@@ -95,6 +98,12 @@ export class Queue {
   /** Messages that neither a consumer nor a transaction has. */
   get freeCount(): number {
     return this.readyCount + (this.counts[delayed] as number) + (this.counts[waiting] as number);
+  }
+
+  get footprint(): number {
+    const { chunk, group, lastValue } = footprintBytes;
+    const keyed = (this.groups?.size ?? 0) * group + (this.lastValues?.size ?? 0) * lastValue;
+    return this.size === 0 ? 0 : this.chunks.count * chunk + this.labelBytes + keyed;
   }
 
   /** Whether what comes is only passed on to another member. */

@@ -50,6 +50,14 @@ export class ShardState implements QueueContext {
   /** A message that several subscriptions have counts for each. */
   liveBytes = 0;
 
+  /** About how much memory its messages and dedup ids take. */
+  get footprint(): number {
+    let bytes = 0;
+    for (const { footprint } of this.queues.values()) bytes += footprint;
+    for (const { dedup } of this.destinations.values()) bytes += dedup?.footprint ?? 0;
+    return bytes;
+  }
+
   /** `position` is that of the record's entry. */
   apply({ kind }: Record, position: number): void {
     assert(kind !== undefined, `the entry at ${position} has a record of no known kind`);

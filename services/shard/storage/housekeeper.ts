@@ -21,6 +21,8 @@ const scrubPauseMs = 20;
 export class Housekeeper {
   /** New messages must be refused, so that there is always room to acknowledge and to restart. */
   diskFull = false;
+  /** The pod sets it, since its replicas share one memory. `shareBytes` is what one queue may take. */
+  memory = { isFull: false, shareBytes: Infinity };
   /** What one queue may take by default: a quarter of the disk, and no more than it leaves for the others. */
   shareBytes = Infinity;
   /** The primary copies the live messages of these forward. */
@@ -41,6 +43,10 @@ export class Housekeeper {
     private readonly onFailure: (error: unknown) => void,
   ) {
     this.scrub().catch((error) => this.fail(error));
+  }
+
+  get isFull(): boolean {
+    return this.diskFull || this.memory.isFull;
   }
 
   tick(elapsedMs: number): void {
