@@ -3,11 +3,14 @@ import type { AddressInfo, Server } from "node:net";
 import { formatEndpoint, isLoopback, parseEndpoint } from "../config/endpoint.js";
 import { describe, RelaisError } from "../errors/relais-error.js";
 
+/** With Node's 511, most clients of a failed peer would be turned away unseen, and wait ever longer to try again. */
+const backlog = 16_384;
+
 /** Returns the address with the port that was really taken. */
 export async function listen(server: Server, address: string): Promise<string> {
   const endpoint = parseEndpoint(address);
   try {
-    await once(server.listen({ ...endpoint }), "listening");
+    await once(server.listen({ ...endpoint, backlog }), "listening");
     return formatEndpoint({ host: endpoint.host, port: (server.address() as AddressInfo).port });
   } catch (error) {
     if ((error as NodeJS.ErrnoException).code === "EADDRINUSE") {
