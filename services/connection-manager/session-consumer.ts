@@ -35,7 +35,7 @@ export class SessionConsumer implements LegOwner {
   readonly isLocal: boolean;
   closed = false;
   /** What each new leg starts with. */
-  private readonly terms: Attach;
+  readonly terms: Attach;
   private readonly address: Address;
   private readonly legs = new Map<number, Leg>();
   private readonly debts = { bytes: new Debts(), messages: new Debts() };
@@ -45,6 +45,7 @@ export class SessionConsumer implements LegOwner {
   private generation: number | undefined;
   private stopWatching = (): void => {};
   private releases = 0;
+  private latestLeg: Leg | undefined;
 
   constructor(
     private readonly gateway: Gateway,
@@ -246,6 +247,7 @@ export class SessionConsumer implements LegOwner {
 
   private async attachAt(link: ShardLink, own: Partial<Attach>): Promise<Leg> {
     const leg = new Leg(this, link, { ...this.terms, ...own }, this.visitor.pass.guard);
+    this.latestLeg = leg;
     await promised<number>((done) => link.attach(leg, this.visitor.timeoutMs, done));
     this.legs.set(link.shard, leg);
     return leg;
@@ -282,6 +284,8 @@ export class SessionConsumer implements LegOwner {
 
   private close(): void {
     this.closed = true;
+    // An attach may still be waiting for its shard. What it took would come back behind later messages.
+    for (const { terms } of [this, this.latestLeg ?? this, ...this.legs.values()]) terms.suspended = true;
     this.giveBackQuota();
     this.stopWatching();
   }

@@ -46,7 +46,10 @@ export class Traffic {
     await admin.apply({
       queues: {
         ...Object.fromEntries(zones.map((shard) => [`plain-${shard}`, on(shard)])),
-        ...Object.fromEntries(foreignPairs.map((pair, shard) => [pair.join("-to-"), on(shard)])),
+        // A consumer that was given up may linger beside its successor.
+        ...Object.fromEntries(
+          foreignPairs.map(([from, to], shard) => [`${from}-to-${to}`, { ...on(shard), exclusive: to !== "rest" }]),
+        ),
         ...{ input: on(0), left: on(1), right: on(2), clustered: { ...everywhere, producerThreshold: 5 } },
       },
       topics: { news: everywhere },
@@ -125,7 +128,7 @@ export class Traffic {
 
   /** The producer repeats a send under its dedup id. Each attempt's body has a number, which shows a second copy. */
   private startForeign(queue: string, producerDial: Dial, consumerDial: Dial) {
-    const ledger = new Ledger({ losesConnections: true });
+    const ledger = new Ledger({ losesConnections: true, isUnordered: consumerDial === dials.rest });
     this.books.set(queue, ledger);
     let [number, attempts] = [1, 0];
     const producing = () => this.producing || attempts > 0;

@@ -180,7 +180,8 @@ export async function simulate<Result>(
   world.audit = auditCommits(cluster);
   try {
     return await world.run(async () => {
-      await world.until("the cluster is up", () => cluster.whole);
+      const isKnown = () => Array.from(cluster.gateways.values()).every(({ view }) => view.shardIds().length >= 3);
+      await world.until("the cluster is up", () => cluster.whole && isKnown());
       const result = await story(cluster, world);
       if (cluster.surprises.length > 0) throw cluster.surprises[0];
       return result;

@@ -1,5 +1,6 @@
 // A connection manager that its apps can reach, and that cannot reach the cluster.
 import { expect, test } from "vitest";
+import { bodiesOf, numbers, take } from "../support/broker.js";
 import { type SimCluster, simulate } from "./cluster.js";
 
 function separate({ network }: SimCluster, some: string[], others: string[]) {
@@ -41,4 +42,20 @@ test("when every connection manager is cut off, a send's error says so", () =>
     await app.send("orders", 1);
     separate(cluster, cluster.managerNames, [...cluster.podNames, "etcd"]);
     await expect(app.send("orders", 2)).rejects.toThrow("cut off from every shard");
+  }));
+
+test("a consumer that left while its connection manager was cut off takes nothing from its successor", () =>
+  simulate(1, async (cluster, world) => {
+    cluster.crash("manager-1");
+    const [gone, successor] = [await cluster.connect(), await cluster.connect()];
+    await Promise.all(numbers(20).map((number) => successor.send("orders", number)));
+    separate(cluster, ["manager-0"], cluster.podNames);
+    await world.sleep(5500);
+    gone.consume("orders").catch(() => {});
+    await world.sleep(500);
+    gone.process.die();
+    const opening = successor.consume("orders", { prefetch: 15 });
+    await world.sleep(500);
+    cluster.network.cuts.clear();
+    expect(bodiesOf(await take(await opening, 15))).toEqual(numbers(15));
   }));

@@ -28,7 +28,7 @@ async function startFlow(cluster: SimCluster) {
   };
 }
 
-forSeeds(8, [2056])("under random faults pods join and are drained, and nothing is lost: seed %i", (seed) =>
+forSeeds(8, [900, 1186, 2056])("under random faults pods join and are drained, and nothing is lost: seed %i", (seed) =>
   simulate(seed, async (cluster, world) => {
     const [finish, { admin }] = [await startFlow(cluster), await cluster.connect()];
     for (const name of ["pod-3", "pod-4"]) world.after(world.below(5000), () => cluster.addPod(name));
@@ -45,6 +45,8 @@ forSeeds(8, [2056])("under random faults pods join and are drained, and nothing 
     for (const pod of leaving)
       await admin.drain(pod, { signal: AbortSignal.abort() }).catch(({ code }) => expect(code).toBe("ABORTED"));
     await injectFaults(cluster, 10_000);
+    // An empty pod that restarts is wanted again, so its restart must be over.
+    await world.sleep(5000);
     for (const pod of leaving) {
       await admin.drain(pod);
       // Damaged files that were set aside are never deleted.

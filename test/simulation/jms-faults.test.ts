@@ -26,7 +26,7 @@ async function untilEmpty(cluster: SimCluster, observer, address: string) {
   }
 }
 
-forSeeds(12, [2011, 2081])(
+forSeeds(12, [940, 2011, 2081])(
   "under random faults transactions over three shards give one output for each input: seed %i",
   (seed) =>
     simulate(seed, async (cluster, world) => {

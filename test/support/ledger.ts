@@ -9,6 +9,8 @@ interface Circumstances {
   readonly bearsRefusals?: boolean;
   /** Deliveries and the answers to acks get lost with a connection, as in protocols that do not resume. */
   readonly losesConnections?: boolean;
+  /** A receive that was given up may take messages beside its successor, and give them back unseen. */
+  readonly isUnordered?: boolean;
 }
 
 /** Holds the promises against what producers and the one consumer of a queue saw. A body is "producer/number/padding". */
@@ -59,9 +61,9 @@ export class Ledger extends Book {
   }
 
   private checkOrder(producer: string, number: number, redelivered: boolean) {
-    const { bearsRefusals, losesConnections } = this.circumstances;
-    // Its first delivery was lost.
-    if (losesConnections && redelivered) return;
+    const { bearsRefusals, losesConnections, isUnordered } = this.circumstances;
+    const wasFirstDeliveryLost = losesConnections && redelivered;
+    if (isUnordered || wasFirstDeliveryLost) return;
     let last = this.lastNumbers.get(producer) ?? 0;
     while (bearsRefusals && last + 1 < number) this.skipped.push(`${producer}/${++last}`);
     if (losesConnections ? number <= last : number !== last + 1)
