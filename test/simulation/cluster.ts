@@ -244,7 +244,7 @@ function serve(gateway: Gateway, socket: Socket) {
 function dialer(network: Network): Dialer {
   return (server, { onBytes, onResponse, onClose }) => {
     const socket = network.dial(server);
-    socket.onClose = onClose;
+    socket.onClose = (cause) => onClose(cause);
     return { write: framed(socket, SessionResponse, SessionRequest, onBytes, onResponse), close: () => socket.close() };
   };
 }
