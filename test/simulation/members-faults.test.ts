@@ -53,7 +53,7 @@ async function expectAtRest(cluster: SimCluster, root: string) {
   }
 }
 
-forSeeds(14)(
+forSeeds(14, [2503])(
   "under faults and changes of members a clustered queue gives each message once, and groups in order: seed %i",
   (seed) =>
     simulate(seed, async (cluster, world) => {

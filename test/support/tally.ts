@@ -10,6 +10,8 @@ import { Book } from "./book.js";
  */
 export class Tally extends Book {
   private readonly ackers = new Map<string, { place: string; source: object }>();
+  private readonly sources = new Map<string, object[]>();
+  private readonly unflagged = new Set<string>();
   private readonly lastNumbers = new Map<string, number>();
 
   constructor(private readonly isOrdered: (stream: string) => boolean = () => true) {
@@ -27,7 +29,12 @@ export class Tally extends Book {
     // After a failover, another consumer may have prefetched it before a late ack came.
     if (acker !== undefined && (acker.place !== place || acker.source === message.origin.source))
       this.noteDouble(name, `came from ${place} after its ack at ${acker.place} was confirmed`);
-    if (earlier !== undefined && !message.redelivered)
+    const sources = this.sources.get(name) ?? [];
+    // The first delivery may have been held up on its way to one consumer, while the second reached another.
+    const isOvertaken = earlier === place && !this.unflagged.has(name) && !sources.includes(message.origin.source);
+    this.sources.set(name, [...sources, message.origin.source]);
+    if (!message.redelivered) this.unflagged.add(name);
+    if (earlier !== undefined && !message.redelivered && !isOvertaken)
       this.noteDouble(name, `came from ${earlier}, and unflagged from ${place}`);
     if (earlier !== undefined) this.redeliveries++;
     if (earlier === undefined && this.isOrdered(stream)) {
