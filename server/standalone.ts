@@ -10,7 +10,6 @@ import { waitUntil } from "../lib/host/clock.js";
 import { memoryNetwork } from "../lib/host/memory-network.js";
 import { someOrigins } from "../services/connection-manager/http/origins.js";
 import { Assembly } from "./assembly.js";
-import { applyAsBroker, checkConfig } from "./check-config.js";
 import type { ClientPortOptions } from "./client-port.js";
 import { openClientPort } from "./client-port.js";
 import { type LogLevel, logLevels } from "./log-level.js";
@@ -66,7 +65,8 @@ export async function startBroker(options: BrokerOptions = {}): Promise<Broker> 
   checkSettings("startBroker", options, rules);
   const { logLevel = "warn" } = options;
   const wanted = await eachPort((name) => options[name] ?? "127.0.0.1:0");
-  const configJson = options.config === undefined ? undefined : checkConfig(await resolveSecrets(options.config));
+  const configuring = options.config === undefined ? undefined : await import("./check-config.js");
+  const configJson = configuring?.checkConfig(await resolveSecrets(options.config as object));
   return Assembly.start(async (assembly) => {
     const data = resolve(options.data ?? (await mkdtemp(join(tmpdir(), "relais-"))));
     if (options.data === undefined) assembly.atStop(() => rm(data, { recursive: true, force: true }));
@@ -84,7 +84,7 @@ export async function startBroker(options: BrokerOptions = {}): Promise<Broker> 
 
     await waitUntil(host.clock, Infinity, () => gateway.allShardsServe || assembly.hasFailed);
     if (assembly.hasFailed) throw await assembly.failed;
-    if (configJson !== undefined) await applyAsBroker(gateway, configJson);
+    if (configJson !== undefined) await configuring?.applyAsBroker(gateway, configJson);
     port.checkUsers(gateway.gatekeeper.hasUsers);
     assembly.addWorker(gateway, options.secrets);
     const addresses = await assembly.addClientPorts(gateway, wanted, port.tls);

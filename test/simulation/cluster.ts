@@ -8,6 +8,7 @@ import { byteLength } from "../../lib/message/opaque.js";
 import { type Decoder, decodeFrame, type Encoder, encodePieces } from "../../lib/wire/codec.js";
 import { Reassembler } from "../../lib/wire/reassembler.js";
 import { Pass } from "../../services/connection-manager/access/pass.js";
+import { loadAdminCalls } from "../../services/connection-manager/admin/calls.js";
 import { Gateway } from "../../services/connection-manager/gateway.js";
 import { Session } from "../../services/connection-manager/session.js";
 import { Controller } from "../../services/controller/controller.js";
@@ -18,6 +19,9 @@ import { SimVolume } from "./disk.js";
 import { SimEtcd } from "./etcd.js";
 import { SimNetwork } from "./network.js";
 import { SimProcess, World } from "./world.js";
+
+// Simulated time would race ahead while a module loads.
+await loadAdminCalls();
 
 /** Small, so that checkpoints, reclaiming and refills happen all the time. */
 const segmentBytes = 8192;
