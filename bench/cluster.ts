@@ -12,7 +12,7 @@ import { drain, pathThrough } from "./brokers/relais.js";
 import type { Path } from "./contender.js";
 import { fill, report } from "./figures.js";
 import type { Measurement } from "./flow.js";
-import { measureFlow, quantile } from "./flow.js";
+import { measureFlow, median, quantile } from "./flow.js";
 import { describeMachine, format, inScratch } from "./scratch.js";
 import { cpuMicroseconds, loopbackBytes, writtenBytes } from "./usage.js";
 
@@ -23,8 +23,6 @@ interface Rig extends LaunchedRelais {
   readonly directory: string;
   pidsOf(role: string): number[];
 }
-
-const median = (values: number[]): number => quantile(values, 0.5) as number;
 
 /** Bodies' sizes, and how many sends are unconfirmed. */
 const loads = [

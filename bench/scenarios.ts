@@ -3,6 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { eventually } from "../scripts/launch.js";
 import { amqpPath } from "./clients/amqp.js";
 import { restPath, soapPath } from "./clients/http.js";
+import { type JavaShape, javaLoad } from "./clients/java.js";
 import { rheaPath } from "./clients/rhea.js";
 import { stompPath } from "./clients/stomp.js";
 import {
@@ -14,57 +15,97 @@ import {
   regions,
   transactionSize,
 } from "./contender.js";
-import type { Measurement } from "./flow.js";
-import { measureFlow } from "./flow.js";
+import { type Flow, type Load, type Measurement, measureLoad, nodeLoad } from "./flow.js";
 import { cpuMicroseconds } from "./usage.js";
 
-interface Shape {
-  open(contender: Contender, name: string): Promise<Path | undefined> | undefined;
-  /** How many messages arrive for each send. */
-  readonly yield: number;
-}
-
-const queueShape: Shape = { open: (contender, name) => contender.openQueue(name), yield: 1 };
-
-function over(protocol: Protocol, connect: (reach: Reach) => Promise<Path>): Shape {
-  const open: Shape["open"] = async (contender, name) => {
-    const reach = await contender.reach?.(protocol, name);
-    if (reach === undefined) return undefined;
-    const path = await connect(reach);
-    return { ...path, close: () => path.close().then(reach.remove) };
-  };
-  return { open, yield: 1 };
-}
-
-const twiceRabbit = { times: 2, peers: ["rabbitmq"] };
+/** Relais must be `times` as good as the best of `peers`, or its figure at most `atMost`. */
+export type Target = { readonly times: number; readonly peers: readonly string[] } | { readonly atMost: number };
 
 export interface Scenario {
   readonly unit: "messages/s" | "ms";
   /** It leaves the cluster a node short. */
   readonly destructive?: boolean;
-  /** Relais's figure must be at least `times` that of the better of `peers`, or at most `atMost`. */
-  readonly target: { times: number; peers?: readonly string[] } | { atMost: number } | undefined;
+  /** The peers that run it. */
+  readonly peers: readonly string[];
+  readonly targets: readonly Target[];
   run(contender: Contender, name: string, seconds: number): Promise<Measurement>;
 }
 
-function flow(bodyBytes: number, window: number, target: Scenario["target"], shape = queueShape): Scenario {
-  const run: Scenario["run"] = async (contender, name, seconds) => {
-    const path = await shape.open(contender, name);
-    const meters = {
-      brokerCpuUs: () => cpuMicroseconds(contender.pids),
-      clientCpuUs: () => cpuMicroseconds([process.pid]),
-    };
-    return path === undefined
-      ? { value: 0 }
-      : measureFlow(path, { bodyBytes, window, seconds, yield: shape.yield }, meters);
+interface Shape {
+  start(contender: Contender, name: string, flow: Flow): Promise<Load>;
+  readonly peers: readonly string[];
+  /** How many messages arrive for each send. */
+  readonly yield?: number;
+}
+
+const [rabbit, nodePeers] = [["rabbitmq"], ["rabbitmq", "jetstream"]];
+export const allPeers = [...nodePeers, "artemis", "kafka"];
+
+function inNode(
+  peers: readonly string[],
+  open: (contender: Required<Contender>, name: string) => Promise<Path>,
+  perSend = 1,
+): Shape {
+  const start: Shape["start"] = async (contender, name, flow) =>
+    nodeLoad(await open(contender as Required<Contender>, name), flow);
+  return { start, peers, yield: perSend };
+}
+
+const nodeQueue = inNode(nodePeers, (contender, name) => contender.openQueue(name));
+const queue: Shape = {
+  peers: allPeers,
+  start: (contender, name, flow) =>
+    contender.ownJava ? javaLoad(contender.ownJava, name, "queue", flow) : nodeQueue.start(contender, name, flow),
+};
+
+function fanOut(count: number, peers = rabbit): Shape {
+  return inNode(peers, (contender, name) => contender.openTopic(name, new Array(count).fill(undefined)), count);
+}
+
+function many(producers: number, queues: number): Shape {
+  return inNode(rabbit, (contender, name) => contender.openMany(name, { producers, queues }));
+}
+
+function over(protocol: Protocol, connect: (reach: Reach) => Promise<Path>, peers = rabbit): Shape {
+  return inNode(peers, async (contender, name) => {
+    const reach = (await contender.reach(protocol, name)) as Reach;
+    const path = await connect(reach);
+    return { ...path, close: () => path.close().then(reach.remove) };
+  });
+}
+
+function byQpid(shape: JavaShape, perSend = 1): Shape {
+  const start: Shape["start"] = async (contender, name, flow) => {
+    const address = `${shape === "selectors" ? "topic" : "queue"}:${name}`;
+    return javaLoad(await (contender as Required<Contender>).reachByQpid(address), name, shape, flow);
   };
-  return { unit: "messages/s", target, run };
+  return { start, peers: ["artemis"], yield: perSend };
+}
+
+function flow(
+  bodyBytes: number,
+  pace: number | { rate: number },
+  shape: Shape,
+  ...targets: [times: number, peers?: readonly string[]][]
+): Scenario {
+  const sending = typeof pace === "number" ? { window: pace } : { window: 0, ...pace };
+  const run: Scenario["run"] = (contender, name, seconds) => {
+    const terms = { bodyBytes, seconds, yield: shape.yield ?? 1, ...sending };
+    const meters = { brokerCpuUs: () => cpuMicroseconds(contender.pids) };
+    return measureLoad(() => shape.start(contender, name, terms), terms, meters);
+  };
+  return {
+    unit: typeof pace === "number" ? "messages/s" : "ms",
+    peers: shape.peers,
+    targets: targets.map(([times, peers = shape.peers]) => ({ times, peers })),
+    run,
+  };
 }
 
 /** From a signal to the queue's leader until a send that was made after it is confirmed. */
 function outage(signal: NodeJS.Signals, atMost: number): Scenario {
-  const run: Scenario["run"] = async ({ openQueue }, name) => {
-    const queue = await openQueue(name, true);
+  const run: Scenario["run"] = async (contender, name) => {
+    const queue = await (contender as Required<Contender>).openQueue(name, true);
     const body = randomBytes(1024);
     for (let count = 0; count < 200; count++) await eventually(() => queue.send(body, "any"));
     process.kill(queue.leaderPid, signal);
@@ -75,43 +116,37 @@ function outage(signal: NodeJS.Signals, atMost: number): Scenario {
     await queue.close();
     return { value };
   };
-  return { unit: "ms", destructive: true, target: { atMost }, run };
+  return { unit: "ms", destructive: true, peers: nodePeers, targets: [{ atMost }], run };
 }
 
+const selectors = inNode(nodePeers, (contender, name) => contender.openTopic(name, regions));
+const transactions = inNode(rabbit, (contender, name) => contender.openTransactions(name), transactionSize);
+const requests = inNode(nodePeers, (contender, name) => contender.openRequests(name));
+
 export const scenarios: Record<string, Scenario> = {
-  kib: flow(1024, 1000, { times: 5 }),
-  small: flow(128, 1000, { times: 10 }),
-  large: flow(65_536, 64, { times: 1.2 }),
-  sixteen: flow(1024, 16, { times: 2 }),
-  single: flow(1024, 1, { times: 1.5, peers: ["rabbitmq"] }),
-  fanout: flow(
-    1024,
-    100,
-    { times: 2 },
-    {
-      open: (contender, name) => contender.openTopic(name, new Array(fanOutSubscribers).fill(undefined)),
-      yield: fanOutSubscribers,
-    },
-  ),
-  selectors: flow(
-    1024,
-    1000,
-    { times: 2 },
-    { open: (contender, name) => contender.openTopic(name, regions), yield: 1 },
-  ),
-  transactions: flow(
-    1024,
-    1,
-    { times: 2 },
-    { open: (contender, name) => contender.openTransactions?.(name), yield: transactionSize },
-  ),
-  requests: flow(1024, 100, { times: 2 }, { open: (contender, name) => contender.openRequests(name), yield: 1 }),
-  amqp: flow(1024, 1000, twiceRabbit, over("amqp", amqpPath)),
-  rhea: flow(1024, 1000, undefined, over("amqp", rheaPath)),
-  stomp: flow(1024, 1000, twiceRabbit, over("stomp", stompPath)),
-  websocket: flow(1024, 1000, twiceRabbit, over("websocket", stompPath)),
-  rest: flow(1024, 64, undefined, over("rest", restPath)),
-  soap: flow(1024, 64, undefined, over("soap", soapPath)),
-  crash: outage("SIGKILL", 250),
-  freeze: outage("SIGSTOP", 3000),
+  kib: flow(1024, 1000, queue, [8, nodePeers], [2, ["artemis"]], [1, ["kafka"]]),
+  small: flow(128, 1000, queue, [15, nodePeers]),
+  large: flow(65_536, 64, queue, [1.5, nodePeers]),
+  sixteen: flow(1024, 16, queue, [3, nodePeers]),
+  single: flow(1024, 1, queue, [2, rabbit]),
+  latency: flow(1024, { rate: 5000 }, queue, [2]),
+  fanout1: flow(1024, 1000, fanOut(1), [3]),
+  fanout: flow(1024, 100, fanOut(fanOutSubscribers, nodePeers), [3, rabbit]),
+  fanout1000: flow(1024, 10, fanOut(1000), [3]),
+  producers: flow(1024, 200, many(200, 1), [3]),
+  queues: flow(1024, 1000, many(1, 1000), [3]),
+  selectors: flow(1024, 1000, selectors, [2]),
+  transactions: flow(1024, 1, transactions, [2]),
+  requests: flow(1024, 100, requests, [2, rabbit]),
+  jms: flow(1024, 1000, byQpid("queue"), [2]),
+  "jms-transactions": flow(1024, 1, byQpid("transactions", transactionSize), [2]),
+  "jms-selectors": flow(1024, 1000, byQpid("selectors"), [2]),
+  amqp: flow(1024, 1000, over("amqp", amqpPath), [2]),
+  rhea: flow(1024, 1000, over("amqp", rheaPath)),
+  stomp: flow(1024, 1000, over("stomp", stompPath), [2]),
+  websocket: flow(1024, 1000, over("websocket", stompPath), [2]),
+  rest: flow(1024, 64, over("rest", restPath, [])),
+  soap: flow(1024, 64, over("soap", soapPath, [])),
+  crash: outage("SIGKILL", 100),
+  freeze: outage("SIGSTOP", 2000),
 };

@@ -3,8 +3,11 @@ import { readdirSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { connect } from "../client/index.js";
-import { eventually, launchRelais } from "../scripts/launch.js";
+import { eventually, Launched, launchRelais, whenWhole } from "../scripts/launch.js";
+import type { RunningProcess } from "../services/cli/running-file.js";
+import { pathThrough } from "./brokers/relais.js";
 import { fill, report } from "./figures.js";
+import { measureFlow } from "./flow.js";
 import { describeMachine, inScratch } from "./scratch.js";
 import { residentBytes } from "./usage.js";
 
@@ -27,8 +30,34 @@ async function backlogMemory(directory: string): Promise<void> {
   const connection = await connect({ servers });
   await fill(connection, "backlog", backlog, 128);
   const each = pods.map(({ pid }, index) => (residentBytes(pid) - (before[index] as number)) / backlog);
-  report("Memory for each queued message, on the replica that grew most", Math.max(...each), "bytes", 64);
-  await connection.close();
+  report("Memory for each queued message, on the replica that grew most", Math.max(...each), "bytes", 32);
+
+  const { primary } = (await connection.show("backlog")).members[0] ?? {};
+  const victim = pods.find(({ name }) => name === primary) as RunningProcess;
+  process.kill(victim.pid, "SIGKILL");
+  const killedAtMs = performance.now();
+  await sleep(5);
+  await connection.send("backlog", "after");
+  report("Outage after kill -9 of that backlog's primary", performance.now() - killedAtMs, "ms", 100);
+  new Launched(victim.command);
+  await whenWhole(connection);
+  await eventually(async () => (await connection.show("backlog")).members[0]?.primary === primary);
+
+  const flow = { bodyBytes: 128, window: 1000, seconds: 5, yield: 1 };
+  const receiver = await connect({ servers });
+  const { value: liveRate } = await measureFlow(pathThrough(connection, receiver, "live"), flow, {});
+  const drainMs = performance.now();
+  let left = backlog;
+  for await (const message of await receiver.consume("backlog")) {
+    const acked = message.ack();
+    if (--left > 0) continue;
+    await acked;
+    break;
+  }
+  const drainRate = (1000 * backlog) / (performance.now() - drainMs);
+  report("Draining it", drainRate, "messages/s");
+  report("The live rate, as a share of that", (100 * liveRate) / drainRate, "%", 100);
+  await Promise.all([connection.close(), receiver.close()]);
 }
 
 async function restart(directory: string): Promise<void> {
@@ -80,4 +109,5 @@ async function heldMessage(directory: string): Promise<void> {
 }
 
 console.log(describeMachine());
-for (const measure of [backlogMemory, restart, heldMessage]) await inScratch(measure);
+for (const measure of [backlogMemory, restart, heldMessage])
+  if (measure.name.includes(process.argv[2] ?? "")) await inScratch(measure);

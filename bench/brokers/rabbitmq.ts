@@ -14,7 +14,7 @@ import { describe } from "../../lib/errors/relais-error.js";
 import { eventually, Launched } from "../../scripts/launch.js";
 import { toolsDirectory } from "../../services/cli/find-program.js";
 import { freeAddress } from "../../services/cli/free-ports.js";
-import { type Path, type StartContender, transactionSize } from "../contender.js";
+import { numbered, type Path, type StartContender, spreadOver, transactionSize } from "../contender.js";
 import { Replies } from "./replies.js";
 
 const [txClass, txSelect, txCommit] = [90, 10, 20];
@@ -124,8 +124,19 @@ export const start: StartContender = async (directory) => {
   return {
     pids: nodes.map(({ pid }) => pid),
     openQueue: async (name, spare) => ({ ...(await openQueues([name], spare)), leaderPid: nodes[0]?.pid as number }),
+    async openMany(name, counts) {
+      const queues = numbered(name, counts.queues);
+      const path = await openQueues(queues);
+      const producers = await Promise.all(numbered(name, counts.producers).map(() => open(nodes[0]?.address)));
+      const channels = await Promise.all(producers.map((producer) => producer.createConfirmChannel()));
+      return {
+        consume: path.consume,
+        send: spreadOver(channels, queues, (channel, queue, body) => publish(channel, "", queue, body)),
+        close: () => Promise.all(producers.map((producer) => producer.close())).then(path.close),
+      };
+    },
     async openTopic(name, filters) {
-      const path = await openQueues(filters.map((_, index) => `${name}-${index}`));
+      const path = await openQueues(numbered(name, filters.length));
       // A routing key is its cheapest way to select, and does less than a selector.
       await path.setup.assertExchange(name, filters[0] === undefined ? "fanout" : "direct");
       for (const [index, region = ""] of filters.entries())

@@ -1,7 +1,7 @@
 import { type Connection, type Consumer, connect } from "../../client/index.js";
 import { launchRelais } from "../../scripts/launch.js";
 import type { Path } from "../contender.js";
-import { type StartContender, transactionSize } from "../contender.js";
+import { numbered, type StartContender, spreadOver, transactionSize } from "../contender.js";
 
 export async function drain(consumer: Consumer, onBody: (body: Uint8Array) => void, replying = false): Promise<void> {
   for await (const message of consumer) {
@@ -23,9 +23,9 @@ export function pathThrough(producer: Connection, receiver: Connection, address:
   };
 }
 
-/** `relais cluster` and the public client, both with their default settings. */
+/** `relais cluster` and the public client, both with their default settings, and etcd with the chart's. */
 export const start: StartContender = async (directory) => {
-  const { processes, servers } = await launchRelais("cluster", directory);
+  const { processes, servers } = await launchRelais("cluster", directory, { ETCD_ELECTION_TIMEOUT: "700" });
   const openPair = async (
     address: string,
   ): Promise<{ producer: Connection; receiver: Connection; close(): Promise<unknown> }> => {
@@ -50,6 +50,26 @@ export const start: StartContender = async (directory) => {
         consume: (onBody) => receiver.consume(name).then((consumer) => void drain(consumer, onBody)),
         close,
       };
+    },
+    async openMany(name, counts) {
+      const queues = numbered(name, counts.queues);
+      const producers = await Promise.all(numbered(name, counts.producers).map(() => connect({ servers })));
+      const receiver = await connect({ servers });
+      return {
+        send: spreadOver(producers, queues, (producer, queue, body) => producer.send(queue, body)),
+        consume: (onBody) =>
+          Promise.all(queues.map((queue) => receiver.consume(queue).then((consumer) => void drain(consumer, onBody)))),
+        async close() {
+          await Promise.all([receiver, ...producers].map((connection) => connection.close()));
+          const janitor = await connect({ servers });
+          await Promise.all(queues.map((queue) => janitor.admin.delete(queue)));
+          await janitor.close();
+        },
+      };
+    },
+    async reachByQpid(address) {
+      const { amqp } = processes.find(({ grpc }) => grpc) ?? {};
+      return { client: "qpid", url: `amqp://${amqp}`, remove: (await openPair(address)).close };
     },
     async openTopic(name, filters) {
       const topic = `topic:${name}`;
