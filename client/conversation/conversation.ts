@@ -168,7 +168,7 @@ export class Conversation {
     channel.close(new RelaisError("CLOSED", "The connection has ended."));
   }
 
-  private count(bytes: number): void {
+  protected count(bytes: number): void {
     this.pendingBytes += bytes;
     this.peer.regulate();
     if (this.pendingBytes === 0) this.onIdle?.();

@@ -32,6 +32,10 @@ export class FrameReader {
     return this.at < this.bytes.length || this.gathered.length > 0;
   }
 
+  get unfinishedBytes(): number {
+    return this.gathered.length;
+  }
+
   push(chunk: Buffer): void {
     if (chunk.length === 0) return;
     if (this.isMidFrame) {

@@ -38,6 +38,10 @@ export class FrameReader {
     return this.gatheredBytes > 0 || this.head !== undefined;
   }
 
+  get unfinishedBytes(): number {
+    return this.gatheredBytes;
+  }
+
   push(bytes: Buffer): void {
     if (bytes.length === 0) return;
     this.input = this.at < this.input.length ? Buffer.concat([this.input.subarray(this.at), bytes]) : bytes;

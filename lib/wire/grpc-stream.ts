@@ -41,7 +41,9 @@ export interface FrameHandlers<Value> {
   onFrame(value: Value): void;
   /** Any bytes have come, so a long frame need not be taken for silence. */
   onBytes(): void;
-  /** Nothing is called after this. It has an error if the bytes were not whole frames. */
+  /** After each read: how much has come of a frame that is not whole yet. */
+  onUnfinished?(bytes: number): void;
+  /** No frame follows this. It has an error if the bytes were not whole frames. */
   onEnd(error?: RelaisError): void;
 }
 
@@ -80,5 +82,6 @@ export function readFrames<Value>(stream: Http2Stream, decoder: Decoder<Value>, 
   stream.on("end", onEnd).on("data", (bytes: Buffer) => {
     handlers.onBytes();
     frames.push(bytes, false);
+    handlers.onUnfinished?.(frames.unfinishedBytes);
   });
 }

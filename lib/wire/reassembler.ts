@@ -17,6 +17,10 @@ export class Reassembler {
     return this.partial !== undefined;
   }
 
+  get unfinishedBytes(): number {
+    return this.midFrame ? this.filled : 0;
+  }
+
   stop(): void {
     this.stopped = true;
     this.partial = undefined;

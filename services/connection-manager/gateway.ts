@@ -28,6 +28,7 @@ import { Guests } from "./guests.js";
 import { Lookout } from "./lookout.js";
 import { place } from "./placements.js";
 import { traceStore } from "./tracing.js";
+import { Uploads } from "./uploads.js";
 import { WindowPool } from "./window-pool.js";
 
 const tickMs = 100;
@@ -58,6 +59,7 @@ export class Gateway {
   readonly guests = new Guests();
   readonly deliveryWindows = new WindowPool();
   readonly receiveWindows = new WindowPool();
+  readonly uploads = new Uploads(() => this.intakeFull);
   readonly backlogs = new Backlogs(
     (isCongested) => {
       for (const link of this.links.values()) link.setCongested(isCongested);
@@ -114,6 +116,7 @@ export class Gateway {
       this.deliveryWindows.tick(tickMs);
       this.receiveWindows.tick(tickMs);
       this.backlogs.tick(tickMs);
+      this.uploads.tick(tickMs);
       for (const ticker of this.tickers) ticker(tickMs);
     });
   }

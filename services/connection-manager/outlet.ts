@@ -5,7 +5,7 @@ import { KiB } from "../../lib/message/limits.js";
 /** What a protocol gives a session. */
 export interface SessionPeer {
   readonly protocol: string;
-  /** It is in this process, and so are the deliveries that it has not paid back. */
+  /** It is in this process, and so are the deliveries that it has not paid back. It counts its own intake. */
   readonly isLocal?: boolean;
   /** Calls `flushed` once the response has left this process. */
   write(response: SessionResponse, flushed: () => void): void;

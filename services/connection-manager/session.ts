@@ -11,6 +11,7 @@ import { type Answer, Commands } from "./commands.js";
 import type { Gateway } from "./gateway.js";
 import type { Guest } from "./guests.js";
 import { Outlet, type SessionPeer } from "./outlet.js";
+import type { Uploader } from "./uploads.js";
 import { Visitor } from "./visitor.js";
 
 const pendingBytesMax = 64 * MiB;
@@ -18,7 +19,7 @@ const commandCostBytes = KiB;
 const connectionIdBytesMax = 128;
 
 /** One client's stream of commands and events. A protocol only translates to and from these. */
-export class Session implements Guest, Backlog {
+export class Session implements Guest, Backlog, Uploader {
   private readonly outlet: Outlet;
   private readonly sinceMs: number;
   private commands: Commands;
@@ -95,6 +96,11 @@ export class Session implements Guest, Backlog {
     this.silentMs = 0;
   }
 
+  noteUnfinished(bytes: number): void {
+    this.gateway.uploads.note(this, this.state === "closed" ? 0 : bytes);
+    this.regulate();
+  }
+
   receive({ commands }: SessionRequest): void {
     for (const command of commands) if (this.state === "open") this.start(command);
     this.regulate();
@@ -120,6 +126,7 @@ export class Session implements Guest, Backlog {
     this.gateway.tickers.delete(this.tick);
     this.gateway.guests.delete(this);
     this.gateway.backlogs.all.delete(this);
+    this.gateway.uploads.note(this, 0);
     this.commands.close(parting);
     if (error?.code === "UNAVAILABLE" || error?.code === "CLIENT_ID_IN_USE" || error?.code === "DISCONNECTED") {
       const failure = error.code === "UNAVAILABLE" ? undefined : toFailure(error);
@@ -138,7 +145,7 @@ export class Session implements Guest, Backlog {
     const bytes = commandCostBytes + (kind?.$case === "send" ? byteLength(kind.value.batch ?? []) : 0);
     this.unanswered++;
     this.pendingBytes += bytes;
-    this.gateway.intakeBytes += bytes;
+    if (!this.peer.isLocal) this.gateway.intakeBytes += bytes;
     const answer: Answer = (error, result) =>
       this.reply(id, bytes, error ? { $case: "failure", value: toFailure(error) } : result);
     try {
@@ -152,7 +159,7 @@ export class Session implements Guest, Backlog {
   private reply(commandId: number, bytes: number, result: Reply["result"]): void {
     this.unanswered--;
     this.pendingBytes -= bytes - commandCostBytes;
-    this.gateway.intakeBytes -= bytes;
+    if (!this.peer.isLocal) this.gateway.intakeBytes -= bytes;
     if (this.state === "closed") return;
     this.outlet.emit({ $case: "reply", value: { commandId, result } }, 0, () => {
       this.pendingBytes -= commandCostBytes;
@@ -185,9 +192,9 @@ export class Session implements Guest, Backlog {
     else visitor.claimed.then(welcome, answer);
   }
 
-  private readonly regulate = (): void => {
+  readonly regulate = (): void => {
     const crowded = this.unanswered > 0 && this.gateway.isCrowdedBy(this.pendingBytes);
-    const reading = this.pendingBytes < pendingBytesMax && !crowded;
+    const reading = this.pendingBytes < pendingBytesMax && !crowded && !this.gateway.uploads.mustWait(this);
     if (reading === this.reading || this.state !== "open") return;
     this.reading = reading;
     this.peer.setReading(reading);
@@ -199,7 +206,8 @@ export class Session implements Guest, Backlog {
     if (!this.reading) this.regulate();
     if (heartbeatMs === 0) return;
     // A client that is not being read cannot be heard.
-    this.silentMs = this.reading || this.unanswered === 0 ? this.silentMs + elapsedMs : 0;
+    const isHeard = this.reading || (this.unanswered === 0 && !this.gateway.uploads.mustWait(this));
+    this.silentMs = isHeard ? this.silentMs + elapsedMs : 0;
     this.outlet.quietMs += elapsedMs;
     if (this.silentMs > 3 * heartbeatMs)
       this.close(this.brokenParting, new RelaisError("UNAVAILABLE", "The client missed three heartbeats."));

@@ -1,8 +1,11 @@
+import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
-import { KiB } from "../../lib/message/limits.js";
+import { KiB, MiB } from "../../lib/message/limits.js";
 import { eventually } from "../../scripts/launch.js";
+import { connectRhea, sendWith } from "../support/amqp.js";
 import { numbers } from "../support/broker.js";
+import { connectStomp } from "../support/stomp.js";
 import { startCapped } from "./capped-broker.js";
 import { Flow } from "./flow.js";
 import { inMiB, pacer, print, watch } from "./watch.js";
@@ -21,7 +24,7 @@ test("300 producers that are far faster than the consumer are refused at the que
   const refused = (error) => expect(error).toMatchObject({ code: "QUEUE_FULL", outcome: "refused" });
   const burst = (producer, count: number) =>
     Promise.all(numbers(count).map(() => flow.send((body) => producer.send("flooded", body)).catch(refused)));
-  const terms = { servers: [broker.servers[0]], timeoutMs: 300_000 };
+  const terms = { servers: [broker.servers[0]], timeoutMs: 120_000 };
   const producers = await Promise.all(
     numbers(300).map((index) => broker.connect({ ...terms, zone: `zone-${index % 2}` })),
   );
@@ -69,4 +72,34 @@ test("tiny messages, each of its own group, are refused before they fill the mem
   await first.flow.verify();
   await eventually(() => connection.send("tiny-0", "There is room again."));
   await all.verify();
+});
+
+test("24 producers of each streaming protocol send a message of 15 MiB at the same moment", async () => {
+  const broker = await startCapped();
+  const watching = await watch(broker);
+  const [manager] = broker.managers;
+  const body = Buffer.alloc(15 * MiB);
+  const senders = {
+    async grpc() {
+      const connection = await broker.connect({ servers: [manager.grpc], timeoutMs: 120_000 });
+      return () => connection.send("topic:large", body);
+    },
+    async stomp() {
+      const stomp = await connectStomp(manager);
+      return async () => {
+        stomp.write("SEND", { destination: "/topic/large", "content-length": body.length, receipt: 1 }, body);
+        await eventually(() => stomp.frames.length > 0, 120_000);
+        expect(stomp.frames[0].command).toBe("RECEIPT");
+      };
+    },
+    async amqp() {
+      const link = (await connectRhea(manager)).open_sender("topic:large");
+      await once(link, "sendable");
+      return async () => expect(await sendWith(link, { body })).toBeUndefined();
+    },
+  };
+  const sends = await Promise.all(Object.values(senders).flatMap((open) => numbers(24).map(open)));
+  await Promise.all(sends.map((send) => send()));
+  print({ confirmed: inMiB(sends.length * body.length) });
+  await watching.verify();
 });

@@ -75,6 +75,10 @@ export async function watch(broker: CappedBroker, { bystanders = true } = {}) {
     for (const { name, launched } of ours) console.log(`--- ${name}\n${launched.output.slice(-1200)}`);
   });
 
+  // The load may take long to notice.
+  let isOver = false;
+  for (const { name, launched } of processes) launched.exited.then(() => isOver || print({ ended: name }));
+
   const samples: Record<string, number>[] = [];
   const sampling = pacer();
   sampling.every(500, () => {
@@ -107,6 +111,7 @@ export async function watch(broker: CappedBroker, { bystanders = true } = {}) {
     },
 
     async verify() {
+      isOver = true;
       const ended = processes.filter(({ launched }) => !launched.running);
       expect(
         ended.map(({ name, launched }) => `${name}: ${launched.child.signalCode ?? launched.child.exitCode}`),

@@ -32,6 +32,10 @@ export class AmqpSpeaker implements Speaker {
     return this.reader.isMidFrame || (this.connection?.partialBytes ?? 0) > 0;
   }
 
+  get unfinishedBytes(): number {
+    return this.reader.unfinishedBytes + (this.connection?.partialBytes ?? 0);
+  }
+
   receive(bytes: Buffer): void {
     const { line, reader } = this;
     reader.push(bytes);

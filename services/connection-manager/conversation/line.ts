@@ -6,6 +6,7 @@ import { KiB, MiB } from "../../../lib/message/limits.js";
 import { credentialsOf } from "../access/doorway.js";
 import type { Pass } from "../access/pass.js";
 import type { Gateway } from "../gateway.js";
+import type { Uploader } from "../uploads.js";
 import { destroyAfterLinger } from "./linger.js";
 import { type Introduction, LocalConversation } from "./local-conversation.js";
 
@@ -24,6 +25,8 @@ export interface Speaker {
   receive(bytes: Buffer): void;
   /** It has the start of a frame or a message, and waits for the rest. */
   readonly isMidFrame: boolean;
+  /** How much it has of that. */
+  readonly unfinishedBytes: number;
   sendHeartbeat(): void;
   /** Writes the protocol's error. Nothing can be written after it. */
   sendFailure(cause: RelaisError): void;
@@ -40,7 +43,7 @@ export interface Carrier {
 }
 
 /** One connection of a framed protocol: its login, flow control, heartbeats and end. */
-export class Line implements ConversationPeer {
+export class Line implements ConversationPeer, Uploader {
   /** Set by `open`. */
   conversation!: LocalConversation;
   /** A heartbeat is sent before the line has been quiet for this long. */
@@ -188,13 +191,17 @@ export class Line implements ConversationPeer {
     const { writableLength } = this.stream;
     if (writableLength < unreadBytesMax.delivering) this.unreadReplies = 0;
     const unreadBytes = writableLength + this.unreadReplies * writeCostBytes;
-    const isFull = this.conversation?.isBusy || unreadBytes >= unreadBytesMax.reading;
+    const isFull = this.isHeldUp || unreadBytes >= unreadBytesMax.reading;
     // Closing a socket with unread input resets it, and the peer would lose the last words.
     const isReading = this.state !== "open" || (this.holds === 0 && !isFull);
     if (isReading === this.isReading) return;
     this.isReading = isReading;
     if (isReading) this.stream.resume();
     else this.stream.pause();
+  }
+
+  private get isHeldUp(): boolean {
+    return this.conversation?.isBusy || this.gateway.uploads.mustWait(this);
   }
 
   private readonly take = (bytes: Buffer): void => {
@@ -205,6 +212,7 @@ export class Line implements ConversationPeer {
     } catch (error) {
       this.refuse(asRelaisError(error));
     }
+    this.gateway.uploads.note(this, this.state === "open" ? this.speaker.unfinishedBytes : 0);
     this.regulate();
     if (!this.hasInputEnded || !this.isListening) return;
     if (this.speaker.isMidFrame)
@@ -227,7 +235,7 @@ export class Line implements ConversationPeer {
     this.ageMs += elapsedMs;
     this.quietMs += elapsedMs;
     // A peer that is not being read for the broker's own reasons cannot be heard.
-    this.silentMs = this.isListening && !this.conversation?.isBusy ? this.silentMs + elapsedMs : 0;
+    this.silentMs = this.isListening && !this.isHeldUp ? this.silentMs + elapsedMs : 0;
     const late = (what: string): void => this.fail(new RelaisError("TIMEOUT", what));
     if (this.conversation === undefined && this.ageMs > openingMsMax)
       late(`The connection was not opened within ${openingMsMax} ms.`);
@@ -256,6 +264,7 @@ export class Line implements ConversationPeer {
     const { gateway, stream, pass } = this;
     this.state = "over";
     gateway.tickers.delete(this.tick);
+    gateway.uploads.note(this, 0);
     this.wakeWriters();
     this.regulate();
     void Promise.resolve(this.conversation?.leave(false)).then(() => pass && gateway.gatekeeper.dismiss(pass));

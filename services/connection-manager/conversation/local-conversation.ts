@@ -5,11 +5,14 @@ import type { StreamHandlers } from "../../../client/transport.js";
 import type { RelaisError } from "../../../lib/errors/relais-error.js";
 import type { Clock } from "../../../lib/host/clock.js";
 import { isTemporary } from "../../../lib/message/address.js";
-import { heartbeatMsMax, timeoutMsDefault } from "../../../lib/message/limits.js";
+import { heartbeatMsMax, MiB, timeoutMsDefault } from "../../../lib/message/limits.js";
 import type { Pass } from "../access/pass.js";
 import type { Gateway } from "../gateway.js";
 import type { SessionPeer } from "../outlet.js";
 import { Session } from "../session.js";
+
+/** Translating a message leaves it in memory several times over, in buffers that have grown by doubling. */
+const copiesOfLarge = 4;
 
 export interface Introduction {
   readonly protocol: string;
@@ -71,6 +74,12 @@ export class LocalConversation extends Conversation {
   /** Answers what the session has taken, and ends with this cause. No message is blamed. */
   finish(cause: RelaisError): void {
     this.session.finish(cause);
+  }
+
+  /** A send takes its memory while it still waits for a route or a lane, before the session has it. */
+  protected override count(bytes: number): void {
+    this.gateway.intakeBytes += Math.abs(bytes) > MiB ? copiesOfLarge * bytes : bytes;
+    super.count(bytes);
   }
 }
 

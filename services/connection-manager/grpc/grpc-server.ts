@@ -115,7 +115,7 @@ export class GrpcServer {
       const ending = new AbortController();
       this.calls.add(ending);
       stream.once("close", () => this.calls.delete(ending));
-      serveUnary(stream, pass, method, handle, ending);
+      serveUnary(stream, pass, this.gateway.uploads, method, handle, ending);
     });
   }
 

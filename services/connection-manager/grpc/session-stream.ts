@@ -36,6 +36,7 @@ export function serveSession(gateway: Gateway, stream: ServerHttp2Stream, pass: 
   readFrames(stream, SessionRequest, {
     onFrame: (request) => session.receive(request),
     onBytes: () => session.hear(),
+    onUnfinished: (bytes) => session.noteUnfinished(bytes),
     // Node also ends the reading side of a stream that was broken off.
     onEnd: (error) => (stream.closed || stream.destroyed ? session.onBroken() : session.finish(error)),
   });

@@ -5,6 +5,7 @@ import type { Decoder, Encoder } from "../../../lib/wire/codec.js";
 import { readFrames, writeFrame } from "../../../lib/wire/grpc-stream.js";
 import type { Pass } from "../access/pass.js";
 import type { Asker } from "../catalog.js";
+import type { Uploader, Uploads } from "../uploads.js";
 import { refuse, responseHeaders, toTrailers } from "./status.js";
 
 export interface UnaryMethod<Request, Response> {
@@ -23,12 +24,17 @@ export type UnaryHandler<Request, Response> = (
 export function serveUnary<Request, Response>(
   stream: ServerHttp2Stream,
   pass: Pass,
+  uploads: Uploads,
   { name, requestType, responseType }: UnaryMethod<Request, Response>,
   handle: UnaryHandler<Request, Response>,
   ending = new AbortController(),
 ): void {
   let state: "reading" | "working" | "answered" = "reading";
-  stream.once("close", () => state === "answered" || ending.abort());
+  const uploader: Uploader = { regulate: () => (uploads.mustWait(uploader) ? stream.pause() : stream.resume()) };
+  stream.once("close", () => {
+    uploads.note(uploader, 0);
+    if (state !== "answered") ending.abort();
+  });
   pass.onRevoked = (reason) => {
     ending.abort();
     refuse(
@@ -58,6 +64,10 @@ export function serveUnary<Request, Response>(
       );
     },
     onBytes() {},
+    onUnfinished(bytes) {
+      uploads.note(uploader, stream.destroyed ? 0 : bytes);
+      uploader.regulate();
+    },
     onEnd: (error) =>
       state === "reading" &&
       refuse(stream, error ?? new RelaisError("MALFORMED_FRAME", `The call to ${name} has no request.`)),

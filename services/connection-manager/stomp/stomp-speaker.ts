@@ -31,6 +31,10 @@ export class StompSpeaker implements Speaker {
     return this.reader.isMidFrame;
   }
 
+  get unfinishedBytes(): number {
+    return this.reader.unfinishedBytes;
+  }
+
   receive(bytes: Buffer): void {
     const { line, reader, receipts } = this;
     reader.push(bytes);
