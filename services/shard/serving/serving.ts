@@ -71,7 +71,6 @@ export class Serving {
   private readonly surroundings: Surroundings;
   private readonly desk: BackupDesk;
   private readonly steady: SteadyTime;
-  private shareBytes = Infinity;
   private hindered = true;
   private step: Step | undefined;
   private sealScheduled = false;
@@ -191,11 +190,9 @@ export class Serving {
     for (const peer of this.peers.values()) peer.close(new RelaisError("UNAVAILABLE", "The primary has stepped down."));
   }
 
-  /** Both are taken at once, or a full disk would pass for a queue's limit of 0 bytes. */
   private noteSpace(): void {
-    const { fullPod, housekeeper } = this.log;
+    const { fullPod } = this.log;
     this.engine.publisher.refusal = fullPod === undefined ? undefined : diskFull(fullPod);
-    this.shareBytes = housekeeper.shareBytes;
   }
 
   private openStep(): Step {
@@ -210,7 +207,7 @@ export class Serving {
       this.log.seat.shard,
       this.log.storage.journal.end,
       nowMs,
-      this.shareBytes,
+      this.log.housekeeper.shareBytes,
       this.surroundings,
       this.steady.at(nowMs),
       this.log.housekeeper.memory.shareBytes,

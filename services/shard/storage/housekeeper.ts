@@ -83,8 +83,10 @@ export class Housekeeper {
     this.measuring = true;
     const { freeBytes, totalBytes } = await this.host.disk.space(this.storage.directory);
     // The next checkpoint is written before the last one goes.
-    this.diskFull = freeBytes < Math.min(totalBytes / 4, reserveBytesMax) + 2 * this.storage.checkpoint.bytes;
-    this.shareBytes = Math.floor(Math.min(totalBytes / 4, freeBytes));
+    const reserveBytes = Math.min(totalBytes / 4, reserveBytesMax);
+    this.diskFull = freeBytes < reserveBytes + 2 * this.storage.checkpoint.bytes;
+    // Below the reserve the disk is the cause of a refusal, and must not pass for a queue's limit of next to nothing.
+    this.shareBytes = Math.floor(Math.min(totalBytes / 4, Math.max(freeBytes, reserveBytes)));
     this.measuring = false;
   }
 
