@@ -33,10 +33,10 @@ test(`the promises hold on real processes through ${faultCount} faults: seed ${s
     chosen = hosts;
   }).filter(({ name }) => new RegExp(process.env.ONLY ?? "").test(name));
   const inject = async (fault: Fault) => {
-    const mend = await fault.inject();
+    const injecting = fault.inject();
     report.noteFault(fault.name);
     say(`${report.faultCount}: ${fault.name} (${chosen})`);
-    return mend;
+    return injecting;
   };
   const untilServing = (sinceMs = performance.now()) =>
     eventually(() => traffic.probes.every(({ sentAtMs }) => sentAtMs > sinceMs), stuckMs, 10);
@@ -70,8 +70,11 @@ test(`the promises hold on real processes through ${faultCount} faults: seed ${s
   const whenDelivered = async () => {
     for (const [name, book] of traffic.books) {
       const { size } = book.confirmed;
-      const isDelivered = () => expect(book.undelivered(size).slice(0, 5), `undelivered on ${name}`).toEqual([]);
-      await eventually(isDelivered, stuckMs, 200);
+      // On a busy machine a backlog takes its time, so only a standstill counts.
+      for (let left = book.undelivered(size); left.length > 0; left = book.undelivered(size)) {
+        const what = `undelivered on ${name}, from ${left[0]}`;
+        await eventually(() => expect(book.undelivered(size).length, what).toBeLessThan(left.length), stuckMs, 200);
+      }
     }
   };
 

@@ -58,7 +58,7 @@ export class Traffic {
     for (const [from, to] of foreignPairs) this.startForeign(`${from}-to-${to}`, dials[from], dials[to]);
     await this.startSpread("clustered", ["g1", "g2", "g3", "g4", "loose"], { clustered: ["clustered", "clustered"] });
     await this.startSpread("topic:news", ["t"], { one: ["topic:news"], two: ["topic:news"] });
-    await runWorker(await this.connect(), "input", ["left", "right"], () => 1 + this.world.below(4), this.errors);
+    await runWorker(await this.connect(), "input", ["left", "right"], () => 1 + this.world.below(20), this.errors);
     await this.startSpread("input", ["loose"], { left: ["left"], right: ["right"] });
   }
 
