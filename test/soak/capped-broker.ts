@@ -1,11 +1,13 @@
 import { readdirSync, statSync } from "node:fs";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { onTestFinished } from "vitest";
+import { type Connection, connect } from "../../client/index.js";
 import { eachPort } from "../../lib/config/client-ports.js";
 import { eventually, type Launched, relaisCommand, whenWhole } from "../../scripts/launch.js";
 import { type PlannedProcess, planCluster } from "../../services/cli/cluster-plan.js";
 import { freeAddress } from "../../services/cli/free-ports.js";
 import { ownCommand } from "../../services/cli/running-file.js";
-import { connectTo } from "../support/broker.js";
 import { scratch } from "../support/scratch.js";
 import { memoryCap, smallVolume } from "./confinement.js";
 
@@ -59,13 +61,23 @@ export async function startCapped({ standalone = false, volumes = {} as Record<s
   const [pods, managers] = [processes.filter(({ data }) => data), processes.filter(({ grpc }) => grpc)];
   const servers = managers.map(({ grpc }) => grpc);
   await Promise.all([...pods, ...managers].map((each) => each.ready()));
-  const observer = await connectTo({ servers }, patient);
+  const connections: Connection[] = [];
+  // After a failure, each of hundreds would wait for its sends to time out.
+  onTestFinished(async () => {
+    await Promise.race([Promise.all(connections.map((each) => each.close())), sleep(10_000)]);
+  });
+  const open = async (options = {}) => {
+    const connection = await connect({ servers, ...patient, ...options });
+    connections.push(connection);
+    return connection;
+  };
+  const observer = await open();
   const whole = () => (standalone ? observer.status() : whenWhole(observer));
   await whole();
   return {
     ...{ processes, pods, managers, servers, observer, whole },
     /** A connection that closes with the test. */
-    connect: (options = {}) => connectTo({ servers }, { ...patient, ...options }),
+    connect: open,
   };
 }
 

@@ -1,6 +1,6 @@
 // What Kubernetes gives a pod: a memory limit, and a volume of its own. Both need root.
 
-import { existsSync, mkdirSync, readFileSync, rmdirSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readdirSync, readFileSync, rmdirSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { onTestFinished } from "vitest";
 import { parse } from "yaml";
@@ -21,6 +21,12 @@ const [, v2Path] = /^0::(.*)$/m.exec(readFileSync("/proc/self/cgroup", "utf8")) 
 const [parent, limitFile, swapFile] = v1Path
   ? [join("/sys/fs/cgroup/memory", v1Path), "memory.limit_in_bytes", "memory.swappiness"]
   : [join("/sys/fs/cgroup", dirname(v2Path)), "memory.max", "memory.swap.max"];
+
+// A run that was interrupted has left its cgroups.
+for (const name of readdirSync(parent)) {
+  const [, pid] = /^relais-soak-(\d+)-/.exec(name) ?? [];
+  if (pid !== undefined && !existsSync(`/proc/${pid}`)) rmdirSync(join(parent, name));
+}
 
 /** A cgroup with the chart's limit for this role, which goes with the test. It gives the way to run a command in it. */
 export function memoryCap(name: string, role: string) {

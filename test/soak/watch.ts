@@ -77,6 +77,9 @@ export async function watch(broker: CappedBroker, { bystanders = true } = {}) {
 
   // The load may take long to notice.
   let isOver = false;
+  onTestFinished(() => {
+    isOver = true;
+  });
   for (const { name, launched } of processes) launched.exited.then(() => isOver || print({ ended: name }));
 
   const samples: Record<string, number>[] = [];
