@@ -71,9 +71,12 @@ forSeeds(29)(
   },
 );
 
-forSeeds(100, [7348, 29_950, 34_546])("a brief storm of faults loses, doubles and reorders nothing: seed %i", async (seed) => {
-  await story(seed, 2000);
-});
+forSeeds(100, [7348, 29_950, 34_546])(
+  "a brief storm of faults loses, doubles and reorders nothing: seed %i",
+  async (seed) => {
+    await story(seed, 2000);
+  },
+);
 
 test("an ack's answer does not overtake a copy that a resuming consumer is about to get", () => story(30));
 
