@@ -80,6 +80,20 @@ tests:
               runbook: docs/runbook.md#relaisdiskfilling
   - interval: 1m
     input_series:
+      - { series: 'relais_state_bytes{job="relais-ill", instance="a"}', values: 90x60 }
+      - { series: 'relais_state_limit_bytes{job="relais-ill", instance="a"}', values: 100x60 }
+      - { series: 'relais_state_bytes{job="relais-well", instance="a"}', values: 80x60 }
+      - { series: 'relais_state_limit_bytes{job="relais-well", instance="a"}', values: 100x60 }
+    alert_rule_test:
+      - alertname: RelaisMemoryFilling
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { job: "relais-ill", severity: "warning", instance: "a" }
+            exp_annotations:
+              summary: "The backlog of a takes over 85% of the memory that it may."
+              runbook: docs/runbook.md#relaismemoryfilling
+  - interval: 1m
+    input_series:
       - { series: 'relais_queue_full{job="relais-ill", address="queue:a"}', values: 1x60 }
       - { series: 'relais_queue_full{job="relais-well", address="queue:a"}', values: 0x60 }
     alert_rule_test:

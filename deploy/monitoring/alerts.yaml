@@ -43,6 +43,13 @@ groups:
         annotations:
           summary: "The disk of {{ $labels.instance }} has less than 15% free."
           runbook: docs/runbook.md#relaisdiskfilling
+      - alert: RelaisMemoryFilling
+        expr: relais_state_bytes{job=~".*relais.*"} / relais_state_limit_bytes{job=~".*relais.*"} > 0.85
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The backlog of {{ $labels.instance }} takes over 85% of the memory that it may."
+          runbook: docs/runbook.md#relaismemoryfilling
       - alert: RelaisQueueFull
         expr: max by (job, address) (relais_queue_full{job=~".*relais.*"}) == 1
         for: 1m

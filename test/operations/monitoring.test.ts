@@ -73,14 +73,14 @@ test("with a loaded cluster every panel has data, each message counts once, and 
     },
     { merge: true },
   );
-  await sendAll(app, "inbound", numbers(7));
   await sendAll(app, "spread", numbers(300));
   await sendAll(app, "poison", numbers(5));
   await app.consume("poison", { onMessage: () => Promise.reject(new Error("no")), onError() {} });
   await app.consume("busy", { onMessage() {} });
   let isLoaded = true;
   const load = (async () => {
-    for (; isLoaded; await sleep(20)) await sendAll(app, "busy", numbers(10));
+    // A route's count starts anew when it moves to the second connector pod, so it needs messages all along.
+    for (; isLoaded; await sleep(20)) await Promise.all([sendAll(app, "busy", numbers(10)), app.send("inbound", 1)]);
   })();
   await becomes('sum(relais_messages{address="queue:spread"})', 300);
   await becomes('sum(relais_messages_received_total{address="queue:spread"})', 300);
