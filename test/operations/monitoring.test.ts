@@ -79,8 +79,7 @@ test("with a loaded cluster every panel has data, each message counts once, and 
   await app.consume("busy", { onMessage() {} });
   let isLoaded = true;
   const load = (async () => {
-    // A route's count starts anew when it moves to the second connector pod, so it needs messages all along.
-    for (; isLoaded; await sleep(20)) await Promise.all([sendAll(app, "busy", numbers(10)), app.send("inbound", 1)]);
+    for (; isLoaded; await sleep(20)) await sendAll(app, "busy", numbers(10));
   })();
   await becomes('sum(relais_messages{address="queue:spread"})', 300);
   await becomes('sum(relais_messages_received_total{address="queue:spread"})', 300);
@@ -90,7 +89,12 @@ test("with a loaded cluster every panel has data, each message counts once, and 
   await becomes('sum(relais_messages{address="queue:poison.dlq"})', 5);
   await becomes('max(relais_oldest_message_age_seconds{address="queue:spread"}) > bool 1', 1);
   await becomes("sum(relais_shard_in_sync_replicas)", 9);
-  await becomes('max(max_over_time(relais_connector_messages_total{outcome="delivered"}[1m])) > bool 0', 1);
+  // A route's count starts anew when it moves to the second connector pod, which may be before the first scrape.
+  const isRouteCounted = async () => {
+    await app.send("inbound", 1);
+    return (await query('max(max_over_time(relais_connector_messages_total{outcome="delivered"}[1m]))'))[0] > 0;
+  };
+  await eventually(isRouteCounted, 60_000, 200);
   await becomes('sum(relais_connector_state{connector="onward", state="running"})', 1);
   await becomes("min(relais_connector_owned)", 1);
 
