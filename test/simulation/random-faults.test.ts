@@ -71,7 +71,7 @@ forSeeds(29)(
   },
 );
 
-forSeeds(100, [7348, 29_950, 34_546])(
+forSeeds(100, [7348, 29_950, 34_546, 68_625])(
   "a brief storm of faults loses, doubles and reorders nothing: seed %i",
   async (seed) => {
     await story(seed, 2000);

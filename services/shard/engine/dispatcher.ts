@@ -86,7 +86,7 @@ export class Dispatcher implements AudienceOwner {
     if (!value) for (const consumer of this.byClient.get(client)?.values() ?? []) consumer.audience.onRoom(consumer);
   }
 
-  /** With `seen`, the delivery of all other messages is taken back. */
+  /** With `seen`, the delivery of all other messages is taken back, and no crash is blamed on them. */
   release(
     step: Step,
     consumer: Consumer,
@@ -95,12 +95,13 @@ export class Dispatcher implements AudienceOwner {
   ): void {
     const { queue, audience } = consumer;
     const [wasSeen, isKept] = [sequencesOf(queue, seen?.runs ?? []), sequencesOf(queue, kept?.runs ?? [])];
-    const [all, unseen]: [Span[], Span[]] = [[], []];
+    const [all, unseen, suspects]: [Span[], Span[], Span[]] = [[], [], []];
     queue.visitHeldBy(consumer, (chunk, slot) => {
       if (isKept.has(chunk.firstSequence + slot)) return;
       addToSpans(all, chunk.firstSequence + slot);
       if (seen !== undefined && !wasSeen.has(chunk.firstSequence + slot))
         addToSpans(unseen, chunk.firstSequence + slot);
+      else if (parting === Parting.CRASH) addToSpans(suspects, chunk.firstSequence + slot);
     });
 
     if (parting === Parting.RETIRE) consumer.taking = false;
@@ -114,10 +115,9 @@ export class Dispatcher implements AudienceOwner {
     }
 
     if (unseen.length > 0) step.record({ $case: "returnedUnseen", value: { queueId: queue.id, spans: unseen } });
-    if (parting === Parting.CRASH && consumer.heldCount === 1) fail(step, queue, all, "crash");
+    if (suspects.length > 0 && consumer.heldCount === 1) fail(step, queue, suspects, "crash");
     else {
-      if (parting === Parting.CRASH && all.length > 0)
-        step.record({ $case: "suspected", value: { queueId: queue.id, spans: all } });
+      if (suspects.length > 0) step.record({ $case: "suspected", value: { queueId: queue.id, spans: suspects } });
       queue.visit(all, (chunk, slot) => queue.release(chunk, slot));
     }
   }
