@@ -1,5 +1,6 @@
 import type { LaneTicket, Sent } from "../gen/relais/v1/broker.js";
 import { Fifo } from "../lib/collections/fifo.js";
+import { TransitMap } from "../lib/collections/transit-map.js";
 import { RelaisError } from "../lib/errors/relais-error.js";
 import { MiB } from "../lib/message/limits.js";
 import type { Done } from "../lib/wire/request-table.js";
@@ -25,7 +26,7 @@ export class Lane {
   private id: number | undefined;
   private nextNumber = 1;
   private readonly waiting = new Fifo<Parcel>();
-  private readonly inFlight = new Map<number, Parcel>();
+  private readonly inFlight = new TransitMap<number, Parcel>();
   private inFlightBytes = 0;
   /** Refused only because a send before them was, so they go again on the next lane. */
   private bounced: [number, Parcel][] = [];
@@ -57,7 +58,7 @@ export class Lane {
       const parcel = this.waiting.shift();
       if (parcel === undefined) return;
       const number = this.nextNumber++;
-      this.inFlight.set(number, parcel);
+      this.inFlight.add(number, parcel);
       this.inFlightBytes += parcel.bytes;
       const answeredThrough = (this.inFlight.keys().next().value as number) - 1;
       parcel.transmit({ lane: this.id, number, answeredThrough }, (error, sent) => this.settle(number, error, sent));
@@ -65,8 +66,7 @@ export class Lane {
   }
 
   private settle(number: number, error: RelaisError | undefined, sent: Sent | undefined): void {
-    const parcel = this.inFlight.get(number) as Parcel;
-    this.inFlight.delete(number);
+    const parcel = this.inFlight.take(number) as Parcel;
     this.inFlightBytes -= parcel.bytes;
     this.broken ||= error !== undefined;
     if (error?.code === "LANE_BROKEN" && error.outcome === "refused") this.bounced.push([number, parcel]);

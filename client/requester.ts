@@ -1,3 +1,4 @@
+import { TransitMap } from "../lib/collections/transit-map.js";
 import { RelaisError } from "../lib/errors/relais-error.js";
 import { anInteger, checkSettings, type Rules, timerMsMax } from "../lib/errors/settings.js";
 import { isTracing } from "../lib/telemetry/trace-api.js";
@@ -27,7 +28,7 @@ class ReplyScope extends Scope {
 
 /** Sends requests, and matches their replies on one temporary queue. */
 export class Requester {
-  private readonly pending = new Map<string, Done<QueuedMessage>>();
+  private readonly pending = new TransitMap<string, Done<QueuedMessage>>();
   private opening: Promise<Consumer> | undefined;
   private replies: Consumer | undefined;
 
@@ -47,7 +48,7 @@ export class Requester {
       let isOver = false;
       const done: Done<QueuedMessage> = (error, reply) => {
         isOver = true;
-        this.pending.delete(id ?? "");
+        this.pending.take(id ?? "");
         timer.cancel();
         stopListening?.();
         settle(error, reply);
@@ -61,7 +62,7 @@ export class Requester {
         if (isOver) return;
         // Some responders answer with a request's id and others with its correlation id, so the two are the same.
         id = producer.nextId;
-        this.pending.set(id, done);
+        this.pending.add(id, done);
         producer.send(address, body, { ...headers, replyTo, correlationId: id, ttlMs: timeoutMs }).catch(done);
       };
       if (this.replies !== undefined) send(this.replies);
@@ -98,7 +99,7 @@ export class Requester {
     }
     // The next request makes a new queue.
     this.replies = undefined;
-    for (const done of this.pending.values()) done(new RelaisError(cause.code, cause.message, "unknown"));
+    this.pending.visit((done) => done(new RelaisError(cause.code, cause.message, "unknown")));
     await replies.closed();
   }
 }

@@ -1,3 +1,4 @@
+import { TransitMap } from "../collections/transit-map.js";
 import { RelaisError } from "../errors/relais-error.js";
 
 /** Gets either an error or a result. */
@@ -29,7 +30,7 @@ interface Pending<Request, Result> {
  * stream, and a connection manager one for each shard.
  */
 export class RequestTable<Request, Result> {
-  private readonly pending = new Map<number, Pending<Request, Result>>();
+  private readonly pending = new TransitMap<number, Pending<Request, Result>>();
   private transmit: ((id: number, request: Request) => void) | undefined;
   private nextId = 1;
   private elapsedMs = 0;
@@ -41,18 +42,18 @@ export class RequestTable<Request, Result> {
     const id = this.nextId++;
     const transmitted = this.transmit !== undefined;
     const deadlineMs = this.elapsedMs + timeoutMs;
-    this.pending.set(id, { request, done, deadlineMs, transmissions: Number(transmitted), transmitted });
+    this.pending.add(id, { request, done, deadlineMs, transmissions: Number(transmitted), transmitted });
     this.transmit?.(id, request);
   }
 
   resume(transmit: (id: number, request: Request) => void): void {
     this.transmit = transmit;
-    for (const [id, pending] of this.pending) {
-      if (pending.transmitted) continue;
+    this.pending.visit((pending, id) => {
+      if (pending.transmitted) return;
       pending.transmitted = true;
       pending.transmissions++;
       transmit(id, pending.request);
-    }
+    });
   }
 
   /** Holds new requests back, on a link that is still there. */
@@ -62,16 +63,18 @@ export class RequestTable<Request, Result> {
 
   loseLink(): void {
     this.pause();
-    for (const pending of this.pending.values()) pending.transmitted = false;
+    this.pending.visit((pending) => {
+      pending.transmitted = false;
+    });
   }
 
   answer(id: number, result: Result): void {
-    this.take(id)?.done(undefined, result);
+    this.pending.take(id)?.done(undefined, result);
   }
 
   /** The other side speaks of one attempt only, and an earlier one may have taken effect. */
   fail(id: number, error: RelaisError): void {
-    const pending = this.take(id);
+    const pending = this.pending.take(id);
     pending?.done(
       pending.transmissions > 1 && !isFinal(error) ? new RelaisError(error.code, error.message, "unknown") : error,
     );
@@ -79,9 +82,9 @@ export class RequestTable<Request, Result> {
 
   tick(elapsedMs: number, cause: () => string): void {
     this.elapsedMs += elapsedMs;
-    for (const [id, { deadlineMs, transmitted }] of this.pending) {
+    this.pending.visit(({ deadlineMs, transmitted }, id) => {
       if (this.elapsedMs > deadlineMs + (transmitted ? this.graceMs : 0)) this.giveUp(id, "UNAVAILABLE", cause());
-    }
+    });
   }
 
   giveUpAll({ code, message }: RelaisError): void {
@@ -90,13 +93,7 @@ export class RequestTable<Request, Result> {
   }
 
   private giveUp(id: number, code: RelaisError["code"], message: string): void {
-    const pending = this.take(id);
+    const pending = this.pending.take(id);
     pending?.done(new RelaisError(code, message, pending.transmissions === 0 ? "refused" : "unknown"));
-  }
-
-  private take(id: number): Pending<Request, Result> | undefined {
-    const pending = this.pending.get(id);
-    this.pending.delete(id);
-    return pending;
   }
 }

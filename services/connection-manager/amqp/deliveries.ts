@@ -1,5 +1,6 @@
 import type { ReceivedMessage, Verdict } from "../../../client/message.js";
 import type { Disposition, Outcome } from "../../../lib/amqp/performatives.js";
+import { TransitMap } from "../../../lib/collections/transit-map.js";
 import { asRelaisError } from "../../../lib/errors/relais-error.js";
 import type { AmqpSession } from "./amqp-session.js";
 import type { ConsumerLink } from "./consumer-link.js";
@@ -17,12 +18,12 @@ interface Delivery {
 
 /** The messages that a session has sent, and the peer has not settled. */
 export class Deliveries {
-  private readonly all = new Map<number, Delivery>();
+  private readonly all = new TransitMap<number, Delivery>();
 
   constructor(private readonly session: AmqpSession) {}
 
   add(id: number, link: ConsumerLink, message: ReceivedMessage): void {
-    this.all.set(id, { id, link, message });
+    this.all.add(id, { id, link, message });
     link.unsettledIds.add(id);
   }
 
@@ -48,14 +49,17 @@ export class Deliveries {
   }
 
   private forget({ id, link }: Delivery): void {
-    this.all.delete(id);
+    this.all.take(id);
     link.unsettledIds.delete(id);
   }
 
   /** A range may be far wider than what it covers. */
   private within(first: number, span: number): Delivery[] {
-    if (span >= this.all.size) return Array.from(this.all.values()).filter(({ id }) => (id - first) >>> 0 <= span);
     const found: Delivery[] = [];
+    if (span >= this.all.size) {
+      this.all.visit((delivery, id) => (id - first) >>> 0 <= span && found.push(delivery));
+      return found;
+    }
     for (let offset = 0; offset <= span; offset++) {
       const delivery = this.all.get((first + offset) >>> 0);
       if (delivery !== undefined) found.push(delivery);

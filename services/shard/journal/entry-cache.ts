@@ -1,10 +1,12 @@
+import { Fifo } from "../../../lib/collections/fifo.js";
+import { TransitMap } from "../../../lib/collections/transit-map.js";
 import { KiB, MiB } from "../../../lib/message/limits.js";
 import type { Extent } from "../engine/step.js";
 import { BlockSums } from "./block-sums.js";
 import type { Entry } from "./entry.js";
 import type { Journal } from "./journal.js";
 
-const cacheBytesMax = 24 * MiB;
+const cacheBytes = { min: 2 * MiB, max: 24 * MiB };
 /** Stands for an entry's objects, so that many tiny ones cannot fill the heap. */
 const entryCostBytes = 512;
 const readAheadBytes = 512 * KiB;
@@ -13,24 +15,32 @@ const singlesAtOnce = 32;
 
 /** The primary's recent and recently read entries. Consumers that keep up never wait for the disk. */
 export class EntryCache {
-  private young = new Map<number, Entry>();
-  private old = new Map<number, Entry>();
-  private youngBytes = 0;
+  private readonly entries = new TransitMap<number, Entry>();
+  /** Oldest first. */
+  private readonly positions = new Fifo<number>();
+  private bytes = 0;
 
   readonly blockSums: BlockSums;
 
-  constructor(private readonly journal: Journal) {
+  /** An entry that stays for long costs a full collection to free, so it keeps little more than `neededBytes`. */
+  constructor(
+    private readonly journal: Journal,
+    private readonly neededBytes: () => number,
+  ) {
     this.blockSums = new BlockSums(journal);
   }
 
   get(position: number): Entry | undefined {
-    return this.young.get(position) ?? this.old.get(position);
+    return this.entries.get(position);
   }
 
   add(entry: Entry): void {
-    if (this.youngBytes >= cacheBytesMax / 2) [this.old, this.young, this.youngBytes] = [this.young, new Map(), 0];
-    this.young.set(entry.position, entry);
-    this.youngBytes += entry.bytes.length + entryCostBytes;
+    if (this.get(entry.position) !== undefined) return;
+    const bytesMax = Math.min(cacheBytes.min + 2 * this.neededBytes(), cacheBytes.max);
+    while (this.bytes > bytesMax) this.bytes -= costOf(this.entries.take(this.positions.shift() as number) as Entry);
+    this.entries.add(entry.position, entry);
+    this.positions.push(entry.position);
+    this.bytes += costOf(entry);
   }
 
   /** The bytes of the extents, at once if they are all here. Their messages must be live when this is called. */
@@ -97,6 +107,10 @@ export class EntryCache {
     for (const entry of entries) this.add(entry);
     return entries[0] as Entry;
   }
+}
+
+function costOf({ bytes }: Entry): number {
+  return bytes.length + entryCostBytes;
 }
 
 function cut({ bytes }: Entry, { offset, length }: Extent): Uint8Array {

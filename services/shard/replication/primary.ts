@@ -47,7 +47,10 @@ export class Primary implements Leader {
   ) {
     ({ storage: this.storage, housekeeper: this.housekeeper } = files);
     this.epoch = row.epoch;
-    this.cache = new EntryCache(this.storage.journal);
+    const { storage } = files;
+    this.cache = new EntryCache(storage.journal, () =>
+      Math.max(storage.state.liveBytes, storage.journal.end - storage.committed),
+    );
     this.membership = new Membership(this, this.followers, row);
     this.matchFollowers(predecessor);
     this.storage.journal.onSynced = () => this.advance();
