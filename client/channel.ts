@@ -147,6 +147,7 @@ export class Channel {
       onBytes: () => {
         this.silentMs = 0;
       },
+      onLull: () => this.writeAll(),
       onClose: (cause, refusal) => {
         // A limit may well have room again in a moment, which a connection that is in use can wait for.
         if (refusal?.code === "UNAUTHENTICATED" || (refusal && this.settleOpened)) this.close(refusal);
@@ -275,10 +276,14 @@ export class Channel {
   }
 
   private readonly flush = (): void => {
-    while (this.deferred.length > 0) for (const action of this.deferred.splice(0)) action();
+    this.writeAll();
     this.flushScheduled = false;
-    if (this.outbox.length > 0) this.write();
   };
+
+  private writeAll(): void {
+    while (this.deferred.length > 0) for (const action of this.deferred.splice(0)) action();
+    if (this.outbox.length > 0) this.write();
+  }
 
   private write(): void {
     const commands = this.outbox;

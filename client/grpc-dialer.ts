@@ -20,6 +20,8 @@ export interface Access {
   authorization(): Promise<string | undefined>;
 }
 
+const settled = Promise.resolve();
+
 /** Each stream has a connection of its own, so that giving one up leaves nothing of it behind. */
 export function grpcDialer(access: Access): Dialer {
   return (server, handlers) => {
@@ -59,6 +61,18 @@ export function grpcDialer(access: Access): Dialer {
       if (stream === undefined) early.push(request);
       else if (stream.writable) writeFrame(stream, SessionRequest, request);
     };
+    // What is written before Node has finished a read leaves with no further turn, and so waits for no other socket.
+    let isLullDue = false;
+    const onLull = (): void => {
+      isLullDue = false;
+      if (open) handlers.onLull();
+    };
+    const afterPromises = (): void => process.nextTick(onLull);
+    const onFrame = (response: SessionResponse): void => {
+      if (open) handlers.onResponse(response);
+      if (!isLullDue) void settled.then(afterPromises);
+      isLullDue = true;
+    };
     const begin = (authorization: string | undefined): void => {
       if (!open) return;
       stream = session.request({
@@ -71,7 +85,7 @@ export function grpcDialer(access: Access): Dialer {
       stream.on("response", onStatus).on("trailers", onStatus).on("error", onError);
       stream.on("close", () => end(closedCause(tls !== undefined)));
       readFrames(stream, SessionResponse, {
-        onFrame: (response) => open && handlers.onResponse(response),
+        onFrame,
         onBytes: handlers.onBytes,
         onEnd: (error) => end(error?.message ?? closedCause(tls !== undefined)),
       });

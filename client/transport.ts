@@ -11,6 +11,8 @@ export interface StreamHandlers {
   onResponse(response: SessionResponse): void;
   /** Any bytes have come. */
   onBytes(): void;
+  /** The app has reacted to the responses so far. Without this call, what it has sent leaves at the end of the turn. */
+  onLull(): void;
   /** With a refusal, trying again is no use. */
   onClose(cause: string, refusal?: RelaisError): void;
 }

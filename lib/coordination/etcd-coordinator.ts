@@ -9,6 +9,7 @@ import { describe } from "../errors/relais-error.js";
 import type { Log } from "../host/host.js";
 import type { Certificates, TlsFiles } from "../tls/certificates.js";
 import type { Coordinator, Stored, Watcher } from "./coordinator.js";
+import { Turnstile } from "./turnstile.js";
 
 const prefix = "/relais/";
 const everyKey = { key: Buffer.from(prefix), range_end: Buffer.from("/relais0") };
@@ -18,6 +19,7 @@ const renewalTimeoutMs = 500;
 const callTimeoutMs = 1000;
 const listingTimeoutMs = 10_000;
 const retryMs = 100;
+const requestsAtOnce = 32;
 
 /**
  * Uses only etcd3's raw calls. Its own retries can apply a transaction twice, its leases notice a loss late, and its
@@ -26,6 +28,7 @@ const retryMs = 100;
 export class EtcdCoordinator implements Coordinator {
   private clients: Etcd3[];
   private current = 0;
+  private readonly requests = new Turnstile(requestsAtOnce);
   private reachable = true;
   private lease: string | undefined;
   private readonly closing = new AbortController();
@@ -45,7 +48,7 @@ export class EtcdCoordinator implements Coordinator {
   }
 
   async get(key: string): Promise<Stored | undefined> {
-    const { kvs } = await this.call((client) => client.kv.range({ key: Buffer.from(prefix + key) }, within()));
+    const { kvs } = await this.request((client) => client.kv.range({ key: Buffer.from(prefix + key) }, within()));
     return kvs[0] && toStored(kvs[0]);
   }
 
@@ -56,7 +59,7 @@ export class EtcdCoordinator implements Coordinator {
       success: [{ request_put: { key, value: Buffer.from(value) } }],
       failure: [{ request_range: { key } }],
     };
-    const { succeeded, header, responses } = await this.call((client) => client.kv.txn(transaction, within()));
+    const { succeeded, header, responses } = await this.request((client) => client.kv.txn(transaction, within()));
     if (succeeded) return { value, revision: Number(header.revision) };
     const found = responses[0]?.response_range.kvs[0];
     return found && toStored(found);
@@ -128,6 +131,11 @@ export class EtcdCoordinator implements Coordinator {
       );
       await sleep(waitMs, undefined, { signal }).catch(() => {});
     }
+  }
+
+  /** Renewals and the watch do not wait behind these. */
+  private request<Result>(attempt: (client: Etcd3) => Promise<Result>): Promise<Result> {
+    return this.requests.pass(() => this.call(attempt));
   }
 
   /** Moves on to the next endpoint after any failure. */
