@@ -30,7 +30,8 @@ export function parsePattern(text: string): string {
 
 /** Whether one pattern matches all that the address does, which may have wildcards itself. */
 export function covers(patterns: readonly string[], address: string): boolean {
-  if (patterns.includes(address) || patterns.includes(everything)) return true;
+  if (patterns.length === 0) return false;
+  if (patterns.includes(everything) || patterns.includes(address)) return true;
   const words = wordsOf(address);
   return patterns.some((pattern) => {
     const wanted = wordsOf(pattern);

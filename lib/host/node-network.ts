@@ -10,6 +10,7 @@ import type { Network, Socket } from "./network.js";
 
 const lingerMs = 1000;
 const handshakeMsMax = 5000;
+const gatheredBytesMax = 64 * 1024;
 /** All sockets read into this. Node would otherwise allocate for each read, and read only 64 KiB at a time. */
 const readBuffer = Buffer.allocUnsafeSlow(512 * 1024);
 
@@ -17,6 +18,8 @@ class TcpSocket implements Socket {
   onData: Socket["onData"] = () => {};
   onClose: Socket["onClose"] = () => {};
   private open = true;
+  /** Something has left in this turn of the event loop. */
+  private hasWritten = false;
 
   private readonly socket: net.Socket;
 
@@ -39,13 +42,28 @@ class TcpSocket implements Socket {
 
   write(pieces: readonly Uint8Array[]): void {
     if (!this.open) return;
-    // All that is written in one go leaves in one system call.
-    if (this.socket.writableCorked === 0) {
-      this.socket.cork();
-      process.nextTick(() => this.socket.uncork());
+    const { socket } = this;
+    // All that is written in one go leaves in one system call. So do the small writes that follow it in that turn.
+    if (socket.writableCorked === 0) {
+      socket.cork();
+      if (!this.hasWritten) process.nextTick(this.flushFirst);
     }
-    for (const piece of pieces) this.socket.write(piece);
+    for (const piece of pieces) socket.write(piece);
+    if (this.hasWritten && socket.writableLength >= gatheredBytesMax) process.nextTick(this.flush);
   }
+
+  private readonly flush = (): void => this.socket.uncork();
+
+  private readonly flushFirst = (): void => {
+    this.flush();
+    this.hasWritten = true;
+    setImmediate(this.endTurn);
+  };
+
+  private readonly endTurn = (): void => {
+    this.hasWritten = false;
+    this.flush();
+  };
 
   close(): void {
     if (!this.open) return;

@@ -76,7 +76,7 @@ export function temporaryName(shard: number, unique: string): string {
 }
 
 export function temporaryShard({ kind, name }: Address): number | undefined {
-  const shard = kind === "subscription" ? undefined : temporaryWord.exec(name)?.[1];
+  const shard = kind === "subscription" || name[0] !== "$" ? undefined : temporaryWord.exec(name)?.[1];
   return shard === undefined ? undefined : Number(shard);
 }
 
@@ -87,10 +87,19 @@ export function subscriptionAddress(clientId: string, name: string): string {
   return `subscription:${clientId === "" ? "" : `${escaped(clientId)}/`}${escaped(name)}`;
 }
 
+/** Each batch names its address anew. */
+const recentlySentTo = new Map<string, Address>();
+const recentMax = 4096;
+
 export function parseSendAddress(address: string): Address {
+  const known = recentlySentTo.get(address);
+  if (known !== undefined) return known;
   const parsed = parseAddress(address);
-  if (parsed.kind !== "subscription") return parsed;
-  throw new RelaisError("INVALID_ADDRESS", `Nothing can be sent to ${quote(address)}. Send to its topic.`);
+  if (parsed.kind === "subscription")
+    throw new RelaisError("INVALID_ADDRESS", `Nothing can be sent to ${quote(address)}. Send to its topic.`);
+  if (recentlySentTo.size >= recentMax) recentlySentTo.clear();
+  recentlySentTo.set(address, parsed);
+  return parsed;
 }
 
 /** For an address in its full form. */

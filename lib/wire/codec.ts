@@ -133,23 +133,53 @@ export function encodePieces<Value>(encoder: Encoder<Value>, value: Value, prefi
   return writer.finish();
 }
 
-class NumberReader extends BinaryReader {
-  constructor(private readonly source: Uint8Array) {
-    super(source);
+/** The generated code takes `Number(x.toString())` of a 64-bit number, and refuses what is above 2^53. */
+const lastNumber = {
+  value: 0,
+  toString(): number {
+    return this.value;
+  },
+};
+const noBytes: Buffer = Buffer.alloc(0);
+
+class FrameReader extends BinaryReader {
+  private source = noBytes;
+
+  /** Making a new reader takes longer than reading a small frame. */
+  start(bytes: Buffer): this {
+    const inner = this as unknown as { buf: Buffer; len: number };
+    inner.buf = this.source = bytes;
+    inner.len = bytes.length;
+    this.pos = 0;
+    return this;
   }
 
-  /** The generated code takes anything that prints as a number, and refuses what is above 2^53. */
   override uint64(): bigint {
     let value = 0;
     for (let scale = 1, taken = 0; taken < varintBytesMax && this.pos < this.len; scale *= 128, taken++) {
       const byte = this.source[this.pos++] as number;
       value += (byte & 0x7f) * scale;
-      if (byte < 0x80) return value as unknown as bigint;
+      if (byte >= 0x80) continue;
+      lastNumber.value = value;
+      return lastNumber as unknown as bigint;
     }
     throw new RangeError("a number is cut short or too long");
   }
+
+  override string(): string {
+    const length = this.uint32();
+    this.pos += length;
+    if (this.pos > this.len) throw new RangeError("a string is cut short");
+    return this.source.toString("utf8", this.pos - length, this.pos);
+  }
 }
 
-export function decodeFrame<Value>(decoder: Decoder<Value>, bytes: Uint8Array): Value {
-  return decoder.decode(new NumberReader(bytes));
+const reader = new FrameReader(noBytes);
+
+export function decodeFrame<Value>(decoder: Decoder<Value>, bytes: Buffer): Value {
+  try {
+    return decoder.decode(reader.start(bytes));
+  } finally {
+    reader.start(noBytes);
+  }
 }

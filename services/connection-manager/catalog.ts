@@ -45,6 +45,7 @@ export class Catalog {
   /** By user: the destinations that it has created, or is creating. */
   private readonly created = new Map<string, Set<string>>();
   private readonly watchers = new Map<string, Set<() => void>>();
+  private readonly routes = new WeakMap<Address, { record: DestinationRecord; route: Route }>();
   private readonly encoded = new WeakMap<DestinationRecord, Uint8Array>();
 
   constructor(
@@ -87,6 +88,8 @@ export class Catalog {
 
   /** Needs no etcd. */
   known(address: Address): Route | undefined {
+    const last = this.routes.get(address);
+    if (last !== undefined && last.record === this.live(last.route.target.root)) return last.route;
     const root = rootOf(address);
     const target = { address: formatAddress(address), root, version: 0, definition: noBytes as Uint8Array };
     const temporary = temporaryShard(address);
@@ -97,7 +100,9 @@ export class Catalog {
     target.version = record.version;
     target.definition = this.encoded.get(record) ?? Definition.encode(definitionOf(root, record)).finish();
     this.encoded.set(record, target.definition);
-    return { address, layout: record.layout, target };
+    const route = { address, layout: record.layout, target };
+    this.routes.set(address, { record, route });
+    return route;
   }
 
   live(root: string): DestinationRecord | undefined {

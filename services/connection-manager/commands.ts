@@ -188,7 +188,7 @@ export class Commands {
       transaction: transaction && this.idOf(transaction),
     };
     this.sentCount += outgoing.batch.sizes.length;
-    const chain = ticket === undefined ? rootOf(parsed) : `${placement?.shard} ${ticket.lane}`;
+    const chain = (): string => (ticket === undefined ? rootOf(parsed) : `${placement?.shard} ${ticket.lane}`);
     this.withRoute(parsed, placement?.version ?? 0, chain, answer, (route) => {
       let done: Done<Sent> = (error, sent) => answer(error, sent && { $case: "sent", value: sent });
       if (transaction !== undefined && placement !== undefined) {
@@ -234,16 +234,18 @@ export class Commands {
   private withRoute(
     address: Address,
     version: number,
-    chain: string,
+    chainOf: () => string,
     fail: Done<never>,
     use: (route: Route) => void,
   ): void {
     const { catalog } = this.gateway;
-    const [known, before] = [catalog.known(address), this.chains.get(chain)];
+    const known = catalog.known(address);
+    const before = this.chains.size === 0 ? undefined : this.chains.get(chainOf());
     if (known !== undefined && known.target.version >= version && before === undefined) {
       use(known);
       return;
     }
+    const chain = chainOf();
     const tail = Promise.allSettled([catalog.findSince(address, version, this.visitor), before]).then(([route]) => {
       if (this.chains.get(chain) === tail) this.chains.delete(chain);
       if (route.status === "fulfilled") use(route.value);

@@ -5,6 +5,7 @@ import { Records } from "../../gen/relais/internal/v1/journal.js";
 import { Parting, Phase } from "../../gen/relais/internal/v1/requests.js";
 import { MessageEncoder } from "../../lib/message/encode-message.js";
 import { namedRun } from "../../lib/message/runs.js";
+import { encodePieces } from "../../lib/wire/codec.js";
 import { blankAttach } from "../../services/connection-manager/attach.js";
 import { checkBatch } from "../../services/connection-manager/check-batch.js";
 import { Engine } from "../../services/shard/engine/engine.js";
@@ -12,6 +13,7 @@ import { Step } from "../../services/shard/engine/step.js";
 import { held, locked, rareColumns, ready, staged, waiting } from "../../services/shard/state/chunk.js";
 import { ShardState } from "../../services/shard/state/shard-state.js";
 import { imageOf, restore, Snapshot } from "../../services/shard/state/snapshot.js";
+import { dedupBlock } from "../../services/shard/storage/checkpoint-file.js";
 
 const addresses = ["queue:plain", "queue:latest", "topic:news"];
 const small = fc.nat(3);
@@ -66,6 +68,10 @@ function slotsOf({ chunks }) {
   );
 }
 
+function dedupBlocksOf(snapshot: Snapshot) {
+  return snapshot.dedups.map((image) => Buffer.concat(encodePieces(dedupBlock, image())));
+}
+
 /** All that must be the same on every replica. */
 function replicated(state: ShardState) {
   const columns = ["positions", "offsets", "sizes", "deliveryCounts", "priorities", ...Object.keys(rareColumns)];
@@ -84,10 +90,11 @@ function replicated(state: ShardState) {
   const snapshot = new Snapshot(state);
   snapshot.take(Infinity);
   const tables = CheckpointBlock.decode(
-    CheckpointBlock.encode({ ...snapshot.tables, chunks: [], end: false }).finish(),
+    CheckpointBlock.encode({ ...snapshot.tables, dedups: [], chunks: [], end: false }).finish(),
   );
   return {
     tables,
+    dedups: dedupBlocksOf(snapshot).map((block) => CheckpointBlock.decode(block).dedups),
     liveBytes: state.liveBytes,
     messages: Array.from(state.queues.values(), (queue) => slotsOf(queue).map(line)),
   };
@@ -210,6 +217,7 @@ class Rig {
     this.checkpoint.block ??= CheckpointBlock.encode({
       head,
       ...snapshot.tables,
+      dedups: dedupBlocksOf(snapshot).flatMap((block) => CheckpointBlock.decode(block).dedups),
       chunks: snapshot.take(Infinity).map(imageOf),
       end: true,
     }).finish();

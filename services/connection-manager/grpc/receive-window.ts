@@ -36,7 +36,7 @@ export class ReceiveWindow implements WindowUser {
   /** Each change costs two frames, so it goes by powers of two. Node ends a session with many that are not answered. */
   private announce(): void {
     const { session } = this;
-    const bytes = 2 ** Math.floor(Math.log2(this.pool.bytesOf(this)));
+    const bytes = 1 << (31 - Math.clz32(this.pool.bytesOf(this)));
     if (bytes === this.announcedBytes || session.destroyed || session.pendingSettingsAck) return;
     this.announcedBytes = bytes;
     session.settings({ initialWindowSize: bytes });

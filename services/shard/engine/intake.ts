@@ -45,7 +45,8 @@ export function makeEnvelopes(step: Step, intake: Intake, policy: Policy, topic:
   const labelFor = (group: string, key: string): Label | undefined => labelOf({ topic, group, key });
   const plainLabel = labelFor("", "");
   const { envelopes } = intake;
-  for (const { count, delayMs, group, ...asked } of intake.store.terms) {
+  for (const asked of intake.store.terms) {
+    const { count, delayMs, group } = asked;
     const [priority, ttlMs] = [policy.priority ?? asked.priority, policy.ttlMs ?? asked.ttlMs];
     const [expiresAtMs, dueAtMs] = [ttlMs && step.nowMs + ttlMs, delayMs && step.nowMs + delayMs];
     const last = envelopes[envelopes.length - 1];
@@ -101,10 +102,12 @@ export function firstOf<Stretch extends { count: number }>(
   count: number,
   startOf?: (stretch: Stretch) => number,
 ): Stretch[] {
+  const kept: Stretch[] = [];
   let end = 0;
-  return all.flatMap((stretch) => {
+  for (const stretch of all) {
     const start = startOf?.(stretch) ?? end;
     end = start + stretch.count;
-    return start >= count ? [] : end <= count ? stretch : { ...stretch, count: count - start };
-  });
+    if (start < count) kept.push(end <= count ? stretch : { ...stretch, count: count - start });
+  }
+  return kept;
 }

@@ -6,7 +6,9 @@ import { BlockSums } from "./block-sums.js";
 import type { Entry } from "./entry.js";
 import type { Journal } from "./journal.js";
 
-const cacheBytes = { min: 2 * MiB, max: 24 * MiB };
+/** What stays for long takes a full collection to free, so the cache is large only while there are misses. */
+const cacheBytesMax = { usual: 4 * MiB, afterMiss: 24 * MiB };
+const afterMissBytes = 256 * MiB;
 /** Stands for an entry's objects, so that many tiny ones cannot fill the heap. */
 const entryCostBytes = 512;
 const readAheadBytes = 512 * KiB;
@@ -19,14 +21,11 @@ export class EntryCache {
   /** Oldest first. */
   private readonly positions = new Fifo<number>();
   private bytes = 0;
+  private sinceMissBytes = Infinity;
 
   readonly blockSums: BlockSums;
 
-  /** An entry that stays for long costs a full collection to free, so it keeps little more than `neededBytes`. */
-  constructor(
-    private readonly journal: Journal,
-    private readonly neededBytes: () => number,
-  ) {
+  constructor(private readonly journal: Journal) {
     this.blockSums = new BlockSums(journal);
   }
 
@@ -36,11 +35,12 @@ export class EntryCache {
 
   add(entry: Entry): void {
     if (this.get(entry.position) !== undefined) return;
-    const bytesMax = Math.min(cacheBytes.min + 2 * this.neededBytes(), cacheBytes.max);
+    const bytesMax = this.sinceMissBytes < afterMissBytes ? cacheBytesMax.afterMiss : cacheBytesMax.usual;
     while (this.bytes > bytesMax) this.bytes -= costOf(this.entries.take(this.positions.shift() as number) as Entry);
     this.entries.add(entry.position, entry);
     this.positions.push(entry.position);
     this.bytes += costOf(entry);
+    this.sinceMissBytes += costOf(entry);
   }
 
   /** The bytes of the extents, at once if they are all here. Their messages must be live when this is called. */
@@ -55,6 +55,7 @@ export class EntryCache {
   }
 
   private async readFromDisk(extents: readonly Extent[]): Promise<Uint8Array[]> {
+    this.sinceMissBytes = 0;
     const pin = { from: Infinity, to: 0 };
     let bytes = 0;
     for (const { position, length } of extents) {

@@ -47,10 +47,7 @@ export class Primary implements Leader {
   ) {
     ({ storage: this.storage, housekeeper: this.housekeeper } = files);
     this.epoch = row.epoch;
-    const { storage } = files;
-    this.cache = new EntryCache(storage.journal, () =>
-      Math.max(storage.state.liveBytes, storage.journal.end - storage.committed),
-    );
+    this.cache = new EntryCache(this.storage.journal);
     this.membership = new Membership(this, this.followers, row);
     this.matchFollowers(predecessor);
     this.storage.journal.onSynced = () => this.advance();

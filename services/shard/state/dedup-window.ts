@@ -1,8 +1,16 @@
-import type { Dedup } from "../../../gen/relais/internal/v1/journal.js";
+import { Dedup } from "../../../gen/relais/internal/v1/journal.js";
+import { decodeFrame } from "../../../lib/wire/codec.js";
 import { footprintBytes } from "./footprint.js";
+import { encodeId, IdLog } from "./id-log.js";
 
 const idsMax = 1_000_000;
 const idsPerImage = 4096;
+
+/** A `Dedup` whose ids are apart from the rest, and encoded already. */
+export interface DedupImage {
+  readonly rest: Dedup;
+  readonly ids: Buffer;
+}
 
 /** The dedup ids that a destination has stored lately. */
 export class DedupWindow {
@@ -10,63 +18,77 @@ export class DedupWindow {
   readonly dormant = new Set<string>();
   /** How many ids it has ever had, on this replica since it started. */
   addedCount = 0;
-  footprint = 0;
-  private readonly times = new Map<string, number>();
-  /** Oldest first, from `start` on. A map alone is slow to find its oldest key after many deletions. */
-  private order: string[] = [];
+  /** Oldest first, from `start` on. */
+  private log = new IdLog(1, 0);
   private start = 0;
-  private newestMs = 0;
 
   get oldestMs(): number {
-    return this.times.get(this.order[this.start] ?? "") ?? Infinity;
+    return this.size === 0 ? Infinity : (this.log.times[this.start] as number);
+  }
+
+  get footprint(): number {
+    return this.size * footprintBytes.dedupId + this.log.byteCount(this.start);
   }
 
   has(id: string, sinceMs: number): boolean {
-    return (this.times.get(id) ?? 0) > sinceMs && !this.dormant.has(id);
+    const index = this.log.indexOf(encodeId(id), this.start);
+    return index >= 0 && (this.log.times[index] as number) > sinceMs && !this.dormant.has(id);
   }
 
   /** Call `forget` first, so that an id that has left the window counts anew. */
   add(id: string, atMs: number, isDormant = false): void {
-    if (!isDormant) this.dormant.delete(id);
-    if (this.times.has(id)) return;
+    if (!isDormant && this.dormant.size > 0) this.dormant.delete(id);
+    const encoded = encodeId(id);
+    if (this.log.indexOf(encoded, this.start) >= 0) return;
     if (isDormant) this.dormant.add(id);
+    if (!this.log.hasRoomFor(encoded)) this.renew(encoded.length);
     // The clocks of successive primaries differ, and the order must hold.
-    this.newestMs = Math.max(this.newestMs, atMs);
-    this.times.set(id, this.newestMs);
-    this.order.push(id);
+    this.log.push(encoded, this.size === 0 ? atMs : Math.max(atMs, this.log.times[this.log.count - 1] as number));
     this.addedCount++;
-    this.footprint += footprintBytes.dedupId + id.length;
   }
 
   forget(untilMs: number): void {
-    while (this.oldestMs <= untilMs || this.times.size > idsMax) {
-      const id = this.order[this.start++] as string;
-      this.times.delete(id);
-      this.footprint -= footprintBytes.dedupId + id.length;
-      this.dormant.delete(id);
-    }
-    if (this.start > this.times.size) [this.order, this.start] = [this.order.slice(this.start), 0];
-    if (this.times.size === 0) this.newestMs = 0;
+    const from = this.start;
+    while (this.oldestMs <= untilMs || this.size > idsMax) this.start++;
+    if (this.start === from) return;
+    if (this.dormant.size > 0) for (const id of idsIn(this.log.slice(from, this.start))) this.dormant.delete(id);
+    if (this.start > this.size) this.renew(0);
   }
 
   /** Some of the ids that came after the first `count`, and the count at their end. */
   imageAfter(destination: string, count: number): { image: Dedup; end: number } {
-    const indexOfZero = this.order.length - this.addedCount;
+    const indexOfZero = this.log.count - this.addedCount;
     const from = Math.max(indexOfZero + count, this.start);
-    const ids = this.order.slice(from, from + idsPerImage);
-    const atMs = ids.map((id) => this.times.get(id) as number);
-    const dormant = this.dormant.size === 0 ? [] : ids.flatMap((id, index) => (this.dormant.has(id) ? index : []));
-    return { image: { destination, ids, atMs, dormant }, end: from + ids.length - indexOfZero };
+    const to = Math.min(from + idsPerImage, this.log.count);
+    const { rest, ids } = imageOf(destination, this.log, this.dormant, from, to);
+    return { image: { ...rest, ids: idsIn(ids) }, end: to - indexOfZero };
   }
 
-  images(destination: string): Dedup[] {
-    const images: Dedup[] = [];
-    for (
-      let next = this.imageAfter(destination, 0);
-      next.image.ids.length > 0;
-      next = this.imageAfter(destination, next.end)
-    )
-      images.push(next.image);
-    return images;
+  /** Each makes a part of what it has now, whenever it is called. */
+  freeze(destination: string): (() => DedupImage)[] {
+    const { log, start, size } = this;
+    const dormant = new Set(this.dormant);
+    return Array.from({ length: Math.ceil(size / idsPerImage) }, (_, part) => {
+      const from = start + part * idsPerImage;
+      return () => imageOf(destination, log, dormant, from, Math.min(from + idsPerImage, start + size));
+    });
   }
+
+  private get size(): number {
+    return this.log.count - this.start;
+  }
+
+  private renew(extraBytes: number): void {
+    [this.log, this.start] = [this.log.rest(this.start, extraBytes), 0];
+  }
+}
+
+function imageOf(destination: string, log: IdLog, all: Set<string>, from: number, to: number): DedupImage {
+  const ids = log.slice(from, to);
+  const dormant = all.size === 0 ? [] : idsIn(ids).flatMap((id, index) => (all.has(id) ? index : []));
+  return { rest: { destination, ids: [], atMs: Array.from(log.times.subarray(from, to)), dormant }, ids };
+}
+
+function idsIn(encoded: Buffer): string[] {
+  return decodeFrame(Dedup, encoded).ids;
 }

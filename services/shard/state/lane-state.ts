@@ -18,6 +18,7 @@ export class LaneState {
     if (refused !== undefined) this.refusals.set(this.nextNumber, refused);
     this.nextNumber++;
     this.answeredThrough = Math.max(this.answeredThrough, answeredThrough);
+    if (this.refusals.size === 0) return;
     for (const number of this.refusals.keys()) {
       if (number > this.answeredThrough && this.refusals.size <= refusalsMax) break;
       this.refusals.delete(number);

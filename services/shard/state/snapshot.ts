@@ -3,6 +3,7 @@ import type { CheckpointBlock, ChunkImage, LabelRun } from "../../../gen/relais/
 import type { QueueCreated, QueueNoted } from "../../../gen/relais/internal/v1/journal.js";
 import { assert } from "../../../lib/errors/assert.js";
 import { type Chunk, type Column, type RareColumn, rareColumns, slotsPerChunk } from "./chunk.js";
+import type { DedupImage } from "./dedup-window.js";
 import { FrozenChunks } from "./frozen-chunks.js";
 import { LaneState } from "./lane-state.js";
 import type { Queue } from "./queue.js";
@@ -13,13 +14,14 @@ assert(endianness() === "LE", "checkpoints store typed arrays as they lie in mem
 const fixedColumns = ["positions", "offsets", "sizes", "priorities"] as const;
 const rareNames = Object.keys(rareColumns) as RareColumn[];
 
-export type Tables = Omit<CheckpointBlock, "head" | "chunks" | "end">;
+export type Tables = Omit<CheckpointBlock, "head" | "dedups" | "chunks" | "end">;
 
 /** The state at one moment, read out in slices while it goes on changing: a chunk is copied before its first change. */
 export class Snapshot {
   readonly counters: { nextLane: number; nextQueueId: number };
   /** In the order in which they must be restored. */
   readonly tables: Tables;
+  readonly dedups: (() => DedupImage)[] = [];
   private readonly chunks: Chunk[] = [];
   private readonly frozen = new FrozenChunks();
   private taken = 0;
@@ -27,6 +29,8 @@ export class Snapshot {
   constructor(state: ShardState) {
     this.counters = { nextLane: state.nextLane, nextQueueId: state.nextQueueId };
     this.tables = tablesOf(state);
+    for (const { dedup, definition } of state.destinations.values())
+      this.dedups.push(...(dedup?.freeze(definition.address) ?? []));
     for (const queue of state.queues.values()) {
       for (const chunk of queue.chunks.all()) {
         // This is also when an idle queue gives up its last chunk.
@@ -56,7 +60,6 @@ function tablesOf(state: ShardState): Tables {
     })),
     definitions: destinations.map(({ definition }) => definition),
     queues: Array.from(state.queues.values(), ({ created, noted, nextSequence }) => ({ created, noted, nextSequence })),
-    dedups: destinations.flatMap(({ dedup, definition }) => dedup?.images(definition.address) ?? []),
     inlets: [state, ...destinations].flatMap(({ inlets }) => Array.from(inlets.values())),
     clientIds: Array.from(state.clientIds, ([clientId, owner]) => ({ clientId, owner })),
     transactions: Array.from(state.transactions.live.values(), (transaction) => {

@@ -1,13 +1,15 @@
 import { join } from "node:path";
 import { crc32 } from "node:zlib";
 import { CheckpointBlock, type CheckpointHead, type EpochStart } from "../../../gen/relais/internal/v1/checkpoint.js";
+import { Dedup } from "../../../gen/relais/internal/v1/journal.js";
 import { type Disk, withFile } from "../../../lib/host/disk.js";
 import type { FileHost } from "../../../lib/host/host.js";
 import { DamageError, temporarySuffix } from "../../../lib/host/sealed-file.js";
 import { joined } from "../../../lib/message/opaque.js";
-import { decodeFrame, encodePieces } from "../../../lib/wire/codec.js";
+import { decodeFrame, type Encoder, encodePieces } from "../../../lib/wire/codec.js";
 import { buildFileHeader, fileHeaderBytes, parseFileHeader } from "../journal/file-header.js";
 import type { Chunk } from "../state/chunk.js";
+import type { DedupImage } from "../state/dedup-window.js";
 import type { ShardState } from "../state/shard-state.js";
 import { imageOf, restore, type Snapshot } from "../state/snapshot.js";
 
@@ -19,6 +21,13 @@ const recordsPerBlock = 4096;
 const blocksPerSync = 8;
 
 const emptyBlock = CheckpointBlock.decode(new Uint8Array(0));
+/** Of the field `CheckpointBlock.dedups`. */
+const dedupsTag = 0x2a;
+
+/** Writes a block with just these ids. */
+export const dedupBlock: Encoder<DedupImage> = {
+  encode: ({ rest, ids }, writer) => Dedup.encode(rest, writer.uint32(dedupsTag).fork()).raw(ids).join(),
+};
 
 export interface Checkpoint {
   readonly position: number;
@@ -40,8 +49,8 @@ export async function draftCheckpoint(
   let offset = fileHeaderBytes;
   await withFile(disk, checkpointPath(directory) + temporarySuffix, async (file) => {
     let written = 0;
-    const write = async (content: Partial<CheckpointBlock>): Promise<void> => {
-      const block = joined(encodePieces(CheckpointBlock, { ...emptyBlock, ...content }));
+    const writePieces = async (pieces: Uint8Array[]): Promise<void> => {
+      const block = joined(pieces);
       const prefix = Buffer.alloc(blockPrefixBytes);
       prefix.writeUInt32LE(block.length, 0);
       prefix.writeUInt32LE(crc32(block, offset % 2 ** 32), 4);
@@ -49,14 +58,17 @@ export async function draftCheckpoint(
       offset += blockPrefixBytes + block.length;
       await (++written % blocksPerSync === 0 ? file.sync() : new Promise<void>((resolve) => clock.soon(resolve)));
     };
+    const write = (content: Partial<CheckpointBlock>): Promise<void> =>
+      writePieces(encodePieces(CheckpointBlock, { ...emptyBlock, ...content }));
 
     await file.truncate(0);
     await file.write([buildFileHeader("RLSC", { salt: 0, position: head.position })], 0);
     await write({ head });
     for (const [name, rows] of Object.entries(snapshot.tables)) {
-      const perBlock = name === "dedups" ? 1 : name === "rosters" ? 32 : recordsPerBlock;
+      const perBlock = name === "rosters" ? 32 : recordsPerBlock;
       for (let at = 0; at < rows.length; at += perBlock) await write({ [name]: rows.slice(at, at + perBlock) });
     }
+    for (const image of snapshot.dedups) await writePieces(encodePieces(dedupBlock, image()));
     for (let chunks = snapshot.take(chunksPerBlock); chunks.length > 0; chunks = snapshot.take(chunksPerBlock)) {
       chunks.forEach(onChunk);
       await write({ chunks: chunks.map(imageOf) });
