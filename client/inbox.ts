@@ -22,6 +22,7 @@ interface Buffered {
 
 /** A consumer's prefetched messages. They stay encoded until the app takes them. */
 export class Inbox {
+  count = 0;
   private readonly deliveries = new Fifo<Buffered>();
   private owedBytes = 0;
   private owedMessages = 0;
@@ -44,6 +45,7 @@ export class Inbox {
     const { source } = this;
     const origins = runs.map((run) => ({ source, address: source.address, queue: queue as QueueRef, run }));
     const cursor = new WireCursor(joined(batch));
+    for (const { count } of runs) this.count += count;
     this.deliveries.push({
       cursor,
       origins,
@@ -89,7 +91,7 @@ export class Inbox {
   /** A new stream starts with a new window. */
   forget(): void {
     this.deliveries.takeAll();
-    this.owedBytes = this.owedMessages = 0;
+    this.count = this.owedBytes = this.owedMessages = 0;
   }
 
   private cut(delivery: Buffered): ReceivedMessage {
@@ -108,6 +110,7 @@ export class Inbox {
   }
 
   private owe(bytes: number, messages: number): void {
+    this.count -= messages;
     this.owedBytes += bytes;
     this.owedMessages += messages;
     const bytesStep = this.isEmpty ? this.bytesStep.whenEmpty : this.bytesStep.usual;

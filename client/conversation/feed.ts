@@ -11,6 +11,7 @@ import type { ReceivedMessage, Verdict } from "../message.js";
 import { isSameQueue, settlesOf } from "../seen.js";
 import type { Conversation } from "./conversation.js";
 import { adoptCopy, latestCopy } from "./copies.js";
+import { Lookahead } from "./lookahead.js";
 
 /** How long messages that the peer has no credit for are kept from other consumers. */
 const surplusMs = 1000;
@@ -25,6 +26,8 @@ function windowBytesBeside(others: number): number {
 export interface FeedOptions extends Omit<ConsumeOptions, "onMessage" | "concurrency" | "onError"> {
   /** It gives messages as `pull` allows, however many are unsettled, instead of keeping to `prefetch`. */
   readonly pulling?: boolean;
+  /** With `pulling`: for a peer in a hurry it fetches as many again as `pull` allows. */
+  readonly fetchesAhead?: boolean;
   /** The subscription's name does not belong to the client id. */
   readonly global?: boolean;
   /** A new selector keeps the subscription's messages. */
@@ -53,6 +56,7 @@ export class Feed implements Receiver {
   /** How many more messages the peer will take. */
   credit: number;
   private readonly id: number;
+  private readonly lookahead: Lookahead | undefined;
   private isPumping = true;
   private isSyncDue = false;
   private isRestartDue = false;
@@ -66,7 +70,7 @@ export class Feed implements Receiver {
   private constructor(
     private readonly conversation: Conversation,
     address: string,
-    { pulling = false, global = false, amend, ...options }: FeedOptions,
+    { pulling = false, fetchesAhead, global = false, amend, ...options }: FeedOptions,
     private readonly sink: Sink,
   ) {
     const { channel, scope } = conversation;
@@ -76,6 +80,7 @@ export class Feed implements Receiver {
     const terms = { ...consume, pulling, subscription, windowBytes: windowBytesBeside(scope.consumers.size) };
     this.attachment = new Attachment(channel, scope, terms, () => this.pump(), owedBytesMax);
     this.credit = pulling ? 0 : Infinity;
+    this.lookahead = fetchesAhead ? new Lookahead(channel.settings.clock) : undefined;
   }
 
   static async open(conversation: Conversation, address: string, options: FeedOptions, sink: Sink): Promise<Feed> {
@@ -97,6 +102,7 @@ export class Feed implements Receiver {
   /** Sets the credit. With `onDrained`, what there are no messages for just now is given up, unless another call comes first. */
   pull(credit: number, onDrained?: () => void): void {
     const draining = onDrained && { isFlushed: credit === 0, done: onDrained };
+    this.lookahead?.onCredit(draining ? 0 : credit);
     [this.credit, this.draining, this.isDrained] = [credit, draining, false];
     this.attachment.onAsked();
     this.pump();
@@ -167,6 +173,7 @@ export class Feed implements Receiver {
       if (sink.takesRepeats) message.earlier = undefined;
       if (!adoptCopy(message)) {
         this.credit--;
+        this.lookahead?.onTaken();
         sink.onMessage(message);
       }
       message.discard();
@@ -226,12 +233,14 @@ export class Feed implements Receiver {
     this.isSyncDue = false;
     if (attachment.ended || (credit > 0 && !attachment.inbox.isEmpty)) return;
     if (credit > 0 && !attachment.wasReset) attachment.onAsked();
-    const value = { consumerId: this.id, bytes: 0, messages: 0, wanting: false, room: Math.min(credit, prefetchMax) };
+    const room = Math.min(Math.max(credit + (this.lookahead?.count ?? 0) - attachment.inbox.count, 0), prefetchMax);
+    const value = { consumerId: this.id, bytes: 0, messages: 0, wanting: false, room };
     this.conversation.channel.notify({ $case: "credit", value });
   }
 
   private restartSoon(): void {
     const { attachment, conversation } = this;
+    this.lookahead?.onCredit(0);
     // What waits here must not overtake what is given back.
     attachment.inbox.drop();
     if (this.isRestartDue) return;

@@ -8,6 +8,7 @@ import { OutboundLink } from "./outbound-link.js";
 import { addressOf, filtersOf, subscriptionNameOf, subscriptionOf } from "./sources.js";
 
 const unsettledState = 2;
+const byCredit = { pulling: true, fetchesAhead: true };
 
 export class ConsumerLink extends OutboundLink implements Sink {
   readonly unsettledIds = new Set<number>();
@@ -66,7 +67,7 @@ export class ConsumerLink extends OutboundLink implements Sink {
       ? await this.createTemporary(source.capabilities)
       : [addressOf(source), source.address];
     const { filter, ...filters } = filtersOf(source, address);
-    const options = { ...filters, ...subscriptionOf(linkName, source, address), pulling: true };
+    const options = { ...filters, ...subscriptionOf(linkName, source, address), ...byCredit };
     this.feed = await this.connection.conversation.consume(address, options, this);
     if (options.durable) this.durable = { name: subscriptionNameOf(linkName), global: options.global === true };
     this.defaultOutcome = source.defaultOutcome ?? this.defaultOutcome;
@@ -85,7 +86,7 @@ export class ConsumerLink extends OutboundLink implements Sink {
   }
 
   private async resume(address: string): Promise<void> {
-    this.feed = await this.connection.conversation.consume(address, { pulling: true }, this);
+    this.feed = await this.connection.conversation.consume(address, byCredit, this);
     if (this.isLive) this.onCredit();
   }
 }
