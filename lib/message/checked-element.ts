@@ -1,12 +1,12 @@
-import { BinaryWriter } from "@bufbuild/protobuf/wire";
 import { Message } from "../../gen/relais/v1/message.js";
 import { describe } from "../errors/relais-error.js";
 import { MessageChecker } from "./check-message.js";
 import { invalidMessage, MiB } from "./limits.js";
 import { elementTag } from "./opaque.js";
+import { PooledWriter } from "./pooled-writer.js";
 import { wireSized } from "./wire-cursor.js";
 
-let writer = new BinaryWriter();
+let writer = new PooledWriter();
 
 /** Encodes a message as an element of a batch. It is checked here, since a refusal later would hit its neighbours too. */
 export function checkedElement(message: Message): Buffer {
@@ -19,12 +19,13 @@ export function checkedElement(message: Message): Buffer {
 
 function encode(message: Message): Buffer {
   try {
-    const { buffer, length } = Message.encode(message, writer.uint32(elementTag).fork()).join().finish();
+    Message.encode(message, writer.uint32(elementTag).fork()).join();
+    const element = writer.finish();
     // A writer keeps the largest buffer that it has needed.
-    if (length > MiB) writer = new BinaryWriter();
-    return Buffer.from(buffer, 0, length);
+    if (element.length > MiB) writer = new PooledWriter();
+    return element;
   } catch (error) {
-    writer = new BinaryWriter();
+    writer = new PooledWriter();
     throw invalidMessage(describe(error));
   }
 }

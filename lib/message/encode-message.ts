@@ -1,11 +1,11 @@
 import { types } from "node:util";
-import { BinaryWriter } from "@bufbuild/protobuf/wire";
 import { Message, type Value, ValueList, ValueMap } from "../../gen/relais/v1/message.js";
 import { quote } from "../errors/relais-error.js";
 import { formatAddress, parseAddress } from "./address.js";
 import { toJsonText } from "./json-body.js";
 import { checkSizes, invalidMessage } from "./limits.js";
 import { elementTag } from "./opaque.js";
+import { PooledWriter } from "./pooled-writer.js";
 import { messageField } from "./schema.js";
 import { Slab } from "./slab.js";
 import {
@@ -45,7 +45,7 @@ export interface Headers {
 }
 
 const noBytes = new Uint8Array(0);
-const writer = new BinaryWriter();
+const writer = new PooledWriter();
 
 /**
  * Encodes messages as the elements of a batch, one after another in shared slabs. The id, the timestamp and the body

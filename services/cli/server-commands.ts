@@ -17,7 +17,7 @@ export function addServerCommands(program: Command): void {
       .command(name)
       .description(description)
       .addOption(new Option("--log-level <level>", "the least that is logged").choices(logLevels).default(level))
-      .hook("preAction", tuneRuntime);
+      .hook("preAction", () => tuneRuntime(name === "shard" || name === "start"));
   const role = (name: string, description: string, http: string): Command =>
     command(name, description, "info")
       .option("--name <name>", "unique in the cluster, and the same after a restart", hostname())
