@@ -46,6 +46,11 @@ export class Snapshot {
     this.taken += slice.length;
     return slice.map((chunk) => this.frozen.take(chunk));
   }
+
+  /** Stops the copying for what has not been taken. */
+  discard(): void {
+    this.take(Infinity);
+  }
 }
 
 function tablesOf(state: ShardState): Tables {

@@ -2,6 +2,7 @@ import { join } from "node:path";
 import { crc32 } from "node:zlib";
 import { CheckpointBlock, type CheckpointHead, type EpochStart } from "../../../gen/relais/internal/v1/checkpoint.js";
 import { Dedup } from "../../../gen/relais/internal/v1/journal.js";
+import { sleep } from "../../../lib/host/clock.js";
 import { type Disk, withFile } from "../../../lib/host/disk.js";
 import type { FileHost } from "../../../lib/host/host.js";
 import { DamageError, temporarySuffix } from "../../../lib/host/sealed-file.js";
@@ -15,10 +16,13 @@ import { imageOf, restore, type Snapshot } from "../state/snapshot.js";
 
 /** A block's length and checksum. */
 const blockPrefixBytes = 8;
-const chunksPerBlock = 192;
+const chunksPerBlock = 32;
 const recordsPerBlock = 4096;
 /** A sync of hundreds of megabytes at once would hold up the journal's syncs behind it. */
-const blocksPerSync = 8;
+const blocksPerSync = 16;
+/** It rests this many times as long as it has worked, so that whatever takes several turns of the event loop gets them. */
+const restFactor = 2;
+const restMsMax = 20;
 
 const emptyBlock = CheckpointBlock.decode(new Uint8Array(0));
 /** Of the field `CheckpointBlock.dedups`. */
@@ -38,45 +42,54 @@ export function checkpointPath(directory: string): string {
   return join(directory, "checkpoint");
 }
 
-/** Writes the snapshot beside the current checkpoint, a block in each turn of the event loop. Returns its size. */
+/** Writes the snapshot beside the current checkpoint, a block at a time. Returns its size, or 0 if it is no longer wanted. */
 export async function draftCheckpoint(
   { disk, clock }: FileHost,
   directory: string,
   head: CheckpointHead,
   snapshot: Snapshot,
   onChunk: (chunk: Chunk) => void,
+  isWanted = (): boolean => true,
 ): Promise<number> {
-  let offset = fileHeaderBytes;
+  let [offset, written, startMs] = [fileHeaderBytes, 0, clock.steadyMs()];
   await withFile(disk, checkpointPath(directory) + temporarySuffix, async (file) => {
-    let written = 0;
-    const writePieces = async (pieces: Uint8Array[]): Promise<void> => {
+    await file.truncate(0);
+    await file.write([buildFileHeader("RLSC", { salt: 0, position: head.position })], 0);
+    for (const pieces of blocksOf(head, snapshot, onChunk)) {
       const block = joined(pieces);
       const prefix = Buffer.alloc(blockPrefixBytes);
       prefix.writeUInt32LE(block.length, 0);
       prefix.writeUInt32LE(crc32(block, offset % 2 ** 32), 4);
       await file.write([prefix, block], offset);
       offset += blockPrefixBytes + block.length;
-      await (++written % blocksPerSync === 0 ? file.sync() : new Promise<void>((resolve) => clock.soon(resolve)));
-    };
-    const write = (content: Partial<CheckpointBlock>): Promise<void> =>
-      writePieces(encodePieces(CheckpointBlock, { ...emptyBlock, ...content }));
-
-    await file.truncate(0);
-    await file.write([buildFileHeader("RLSC", { salt: 0, position: head.position })], 0);
-    await write({ head });
-    for (const [name, rows] of Object.entries(snapshot.tables)) {
-      const perBlock = name === "rosters" ? 32 : recordsPerBlock;
-      for (let at = 0; at < rows.length; at += perBlock) await write({ [name]: rows.slice(at, at + perBlock) });
+      const restMs = Math.min(restFactor * (clock.steadyMs() - startMs), restMsMax);
+      if (++written % blocksPerSync === 0) await file.sync();
+      else await (restMs > 0 ? sleep(clock, restMs) : new Promise<void>((resolve) => clock.soon(resolve)));
+      startMs = clock.steadyMs();
+      if (isWanted()) continue;
+      snapshot.discard();
+      offset = 0;
+      return;
     }
-    for (const image of snapshot.dedups) await writePieces(encodePieces(dedupBlock, image()));
-    for (let chunks = snapshot.take(chunksPerBlock); chunks.length > 0; chunks = snapshot.take(chunksPerBlock)) {
-      chunks.forEach(onChunk);
-      await write({ chunks: chunks.map(imageOf) });
-    }
-    await write({ end: true });
     await file.sync();
   });
   return offset;
+}
+
+function* blocksOf(head: CheckpointHead, snapshot: Snapshot, onChunk: (chunk: Chunk) => void): Generator<Uint8Array[]> {
+  const blockOf = (content: Partial<CheckpointBlock>): Uint8Array[] =>
+    encodePieces(CheckpointBlock, { ...emptyBlock, ...content });
+  yield blockOf({ head });
+  for (const [name, rows] of Object.entries(snapshot.tables)) {
+    const perBlock = name === "rosters" ? 32 : recordsPerBlock;
+    for (let at = 0; at < rows.length; at += perBlock) yield blockOf({ [name]: rows.slice(at, at + perBlock) });
+  }
+  for (const image of snapshot.dedups) yield encodePieces(dedupBlock, image());
+  for (let chunks = snapshot.take(chunksPerBlock); chunks.length > 0; chunks = snapshot.take(chunksPerBlock)) {
+    chunks.forEach(onChunk);
+    yield blockOf({ chunks: chunks.map(imageOf) });
+  }
+  yield blockOf({ end: true });
 }
 
 /** Makes the draft the checkpoint. */

@@ -130,11 +130,14 @@ export class Housekeeper {
     const snapshot = new Snapshot(storage.state);
     const epochs = storage.epochs.filter((start) => start.position < position);
     const head = { position, epochs, ...snapshot.counters };
-    const bytes = await draftCheckpoint(host, directory, head, snapshot, (chunk) => usage.add(chunk));
+    // A failover waits for a pause, and a large checkpoint takes seconds.
+    const isWanted = (): boolean => !this.closed && this.pauses === 0;
+    const bytes = await draftCheckpoint(host, directory, head, snapshot, (chunk) => usage.add(chunk), isWanted);
+    if (bytes === 0) return;
 
     // A primary's state runs ahead of the commit, and a checkpoint cannot be taken back.
     while (Math.min(storage.committed, journal.synced) < position) {
-      if (this.closed || this.pauses > 0) return;
+      if (!isWanted()) return;
       await sleep(host.clock, 5);
     }
     await adoptCheckpoint(host.disk, directory);
