@@ -26,6 +26,11 @@ async function measure(some: typeof chosen, times: number): Promise<void> {
   const runners = new Map<string, Runner>();
   for (const broker of brokers)
     if (some.some(([, scenario]) => runs(broker, scenario))) runners.set(broker, await startRunner(broker, seconds));
+  // Brokers that have just started are still compiling, and take the processor from each other.
+  for (const [broker, runner] of runners) {
+    const first = some.find(([, scenario]) => runs(broker, scenario) && !scenario.destructive);
+    if (first !== undefined) await runner.run(first[0]);
+  }
   for (const [name, scenario] of some) {
     for (let round = 0; round < times; round++) {
       for (const [broker, runner] of runners) {
@@ -76,7 +81,8 @@ await measure(
   chosen.filter(([, { destructive }]) => !destructive),
   rounds,
 );
-for (const each of chosen) if (each[1].destructive) await measure([each], 1);
+for (const each of chosen.filter(([, { destructive }]) => destructive))
+  for (let round = 0; round < rounds; round++) await measure([each], 1);
 console.log(
   `\n${describeMachine()}\nIn brackets: the broker's and the clients' processor time for a message, in µs.\n`,
 );

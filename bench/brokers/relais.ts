@@ -23,9 +23,9 @@ export function pathThrough(producer: Connection, receiver: Connection, address:
   };
 }
 
-/** `relais cluster` and the public client, both with their default settings, and etcd with the chart's. */
+/** `relais cluster` and the public client, both with their default settings. */
 export const start: StartContender = async (directory) => {
-  const { processes, servers } = await launchRelais("cluster", directory, { ETCD_ELECTION_TIMEOUT: "700" });
+  const { processes, servers } = await launchRelais("cluster", directory);
   const openPair = async (
     address: string,
   ): Promise<{ producer: Connection; receiver: Connection; close(): Promise<unknown> }> => {

@@ -39,6 +39,8 @@ export async function planCluster(
     "initial-advertise-peer-urls": `http://${etcdPeer}`,
     "initial-cluster": `etcd-0=http://${etcdPeer}`,
     "auto-compaction-retention": "1h",
+    // As in the chart. Above this, etcd doubles the pods' leases.
+    "election-timeout": "700",
     // Its JSON gateway would take requests from any web page that the user opens.
     "enable-grpc-gateway": "false",
     logger: "zap",

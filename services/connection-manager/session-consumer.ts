@@ -285,7 +285,8 @@ export class SessionConsumer implements LegOwner {
   private close(): void {
     this.closed = true;
     // An attach may still be waiting for its shard. What it took would come back behind later messages.
-    for (const { terms } of [this, this.latestLeg ?? this, ...this.legs.values()]) terms.suspended = true;
+    this.terms.suspended = true;
+    for (const leg of [this.latestLeg, ...this.legs.values()]) if (leg !== undefined) leg.terms.suspended = true;
     this.giveBackQuota();
     this.stopWatching();
   }

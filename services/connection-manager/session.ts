@@ -79,7 +79,7 @@ export class Session implements Guest, Backlog, Uploader {
 
   drop(): void {
     const cause = "The client has stopped reading its messages, and this connection manager needs their memory.";
-    this.close(Parting.UNSPECIFIED, new RelaisError("UNAVAILABLE", cause));
+    this.sendAway(new RelaisError("UNAVAILABLE", cause));
   }
 
   disconnect(): void {
