@@ -9,6 +9,7 @@ import {
   type Rule,
   type Rules,
 } from "../lib/errors/settings.js";
+import type { Timer } from "../lib/host/clock.js";
 import { formatAddress, parseSendAddress, rootOf } from "../lib/message/address.js";
 import { type Headers, MessageEncoder } from "../lib/message/encode-message.js";
 import { durationMsMax, KiB, priorityMax } from "../lib/message/limits.js";
@@ -24,8 +25,9 @@ import { traceSend } from "./tracing.js";
 import type { Transaction } from "./transaction.js";
 
 /** Small enough that the broker works on one batch while the app fills the next. */
-const batchBytesTarget = 256 * KiB;
+const batchBytesTarget = 512 * KiB;
 const batchMessagesTarget = 512;
+const patienceMs = 2;
 const targetsKept = 200_000;
 
 export interface SendOptions extends Headers {
@@ -69,6 +71,8 @@ export class Producer {
   private readonly router: Router;
   private readonly encoder: MessageEncoder;
   private readonly filling: Target[] = [];
+  private isFlushDue = false;
+  private patience: Timer | undefined;
   private unsettledBatches = 0;
   private onIdle: () => void = () => {};
 
@@ -132,6 +136,9 @@ export class Producer {
 
   /** Sends the batches that are filling, without waiting for the end of the turn. */
   flush(): void {
+    this.patience?.cancel();
+    this.patience = undefined;
+    this.isFlushDue = false;
     for (const target of this.filling.splice(0)) this.dispatch(target);
   }
 
@@ -173,7 +180,12 @@ export class Producer {
     target.filling = new Batch(this.channel, target.address, this.encoder, transaction, () => {
       if (--this.unsettledBatches === 0) this.onIdle();
     });
-    if (this.filling.push(target) === 1) this.channel.defer(() => this.flush());
+    this.filling.push(target);
+    if (transaction?.isPatient) this.patience ??= this.channel.settings.clock.after(patienceMs, () => this.flush());
+    else if (!this.isFlushDue) {
+      this.isFlushDue = true;
+      this.channel.defer(() => this.flush());
+    }
     return target.filling;
   }
 

@@ -34,7 +34,15 @@ export class Transaction {
   private onBatchChange: (() => void) | undefined;
   private failure: RelaisError | undefined;
 
-  constructor(private readonly scope: SessionScope) {}
+  constructor(
+    private readonly scope: SessionScope,
+    /** Nobody is likely to wait for its sends, so they wait a moment for the commit, and share its sync. */
+    readonly isPatient = false,
+  ) {}
+
+  get hasUnansweredSends(): boolean {
+    return this.unansweredBatches > 0;
+  }
 
   get ref(): TransactionRef {
     this.ownRef ??= this.scope.hub.slots.take();

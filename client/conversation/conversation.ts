@@ -31,6 +31,8 @@ export interface ConversationPeer {
 /** A connection for those who pass messages on whole: the adapters of other protocols, and connectors. */
 export class Conversation {
   readonly scope: SessionScope;
+  /** The peer's last commit did not wait for the answers to its sends. */
+  commitsEarly = false;
   protected pendingBytes = 0;
   private readonly transactions = new Set<OpenTransaction>();
   private onIdle: (() => void) | undefined;

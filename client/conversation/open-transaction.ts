@@ -13,7 +13,7 @@ export class OpenTransaction {
     private readonly conversation: Conversation,
     private readonly onEnd: () => void,
   ) {
-    this.inner = new Transaction(conversation.scope);
+    this.inner = new Transaction(conversation.scope, conversation.commitsEarly);
   }
 
   /** An ack is a part of the commit, and any other verdict follows it. */
@@ -28,6 +28,7 @@ export class OpenTransaction {
 
   /** If it fails, the messages are delivered again. Look at the error's `outcome`. */
   commit(): Promise<void> {
+    this.conversation.commitsEarly = this.inner.hasUnansweredSends;
     this.include((verdict) => verdict === "ack");
     const committed = this.inner.commit().finally(() => {
       for (const [message, verdict] of this.verdicts) if (verdict !== "ack") void latestCopy(message).settle(verdict);
