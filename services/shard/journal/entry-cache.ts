@@ -7,7 +7,7 @@ import type { Entry } from "./entry.js";
 import type { Journal } from "./journal.js";
 
 /** What stays for long takes a full collection to free, so the cache is large only while there are misses. */
-const cacheBytesMax = { usual: 4 * MiB, afterMiss: 24 * MiB };
+const cacheBytesMax = { usual: 2 * MiB, afterMiss: 24 * MiB };
 const afterMissBytes = 256 * MiB;
 /** Stands for an entry's objects, so that many tiny ones cannot fill the heap. */
 const entryCostBytes = 512;
