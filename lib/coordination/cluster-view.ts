@@ -38,12 +38,12 @@ export interface PodRecord {
   readonly stopping?: boolean;
 }
 
-/** How a queue, its dead letters or a topic are set up. */
 /** How many replicas should be in sync. One that is leaving is not among them. */
 export function wantedReplicas({ replicas, leaving }: ShardRecord): number {
   return replicas.length - Number(Boolean(leaving));
 }
 
+/** How a queue, its dead letters or a topic are set up. */
 export interface Setup {
   /** As the administrator wrote it. */
   readonly config?: object;
