@@ -8,7 +8,6 @@ const patternCharactersMax = 1024;
 const depthMax = 100;
 
 export interface Selector {
-  readonly source: string;
   readonly key: SelectorKey | undefined;
   matches(subject: Subject): boolean;
 }
@@ -40,7 +39,7 @@ export function compileSelector(source: string): Selector | undefined {
     throw invalidSelector(source, selectorCharactersMax, `it is longer than ${selectorCharactersMax} characters`);
   }
   const { evaluate, key } = new Parser(source).parse() ?? {};
-  return evaluate && { source, key, matches: (subject) => evaluate(subject) === true };
+  return evaluate && { key, matches: (subject) => evaluate(subject) === true };
 }
 
 /** One method for each level of precedence, loosest first. Chains become loops, so only nesting uses the stack. */

@@ -107,8 +107,8 @@ export class Step {
     this.outputs.push({ to, kind, extents });
   }
 
-  call(call: Call, extents: readonly Extent[] = []): void {
-    this.outputs.push({ ...call, extents });
+  call(call: Call): void {
+    this.outputs.push({ ...call, extents: [] });
   }
 }
 

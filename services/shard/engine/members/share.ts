@@ -33,6 +33,7 @@ export class Share implements Sharer, Scheduled {
   readonly queue: Queue;
   /** The other members that will stay. */
   readonly others: Peer[];
+  private readonly shard: number;
   private readonly members: number[];
   private readonly isStaying: boolean;
   private readonly borrowers = new Map<string, Borrower>();
@@ -45,8 +46,9 @@ export class Share implements Sharer, Scheduled {
     private readonly owner: ShareOwner,
     readonly audience: Audience,
     readonly layout: Layout,
-    private readonly shard = step.shard,
   ) {
+    const { shard } = step;
+    this.shard = shard;
     this.queue = audience.queue;
     this.members = futureOf(layout);
     this.isStaying = this.members.includes(shard);
