@@ -9,7 +9,7 @@ import type { ChannelSettings } from "./channel.js";
 import { Connection } from "./connection.js";
 import { grpcDialer } from "./grpc-dialer.js";
 
-export const serverDefault = "127.0.0.1:7600";
+const serverDefault = "127.0.0.1:7600";
 
 export interface ConnectOptions extends AccessOptions {
   /** Connection managers, as "host:port". One is used at a time. By default 127.0.0.1:7600. */

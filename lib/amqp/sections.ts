@@ -52,7 +52,7 @@ export const jmsAnnotation = {
   replyTo: "x-opt-jms-reply-to",
   deliveryTime: "x-opt-delivery-time",
 } as const;
-export const jmsType = { plain: 0, object: 1, map: 2, bytes: 3, stream: 4, text: 5 } as const;
+const jmsType = { plain: 0, object: 1, map: 2, bytes: 3, stream: 4, text: 5 } as const;
 
 /** The classes of JMS message that can hold this body, with the usual one first. */
 export function jmsTypesOf({ body, contentType }: Message): readonly number[] {

@@ -46,7 +46,7 @@ function destination(wildcards: boolean): z.ZodType<string> {
 export const sourceAddress = destination(true);
 export const targetAddress = destination(false);
 
-export const tlsSettings = section({ ca: secret, cert: secret, key: secret, servername: line }).refine(
+const tlsSettings = section({ ca: secret, cert: secret, key: secret, servername: line }).refine(
   ({ cert, key }) => !cert === !key,
   "it needs both cert and key, or neither",
 );
@@ -81,7 +81,7 @@ export const retrySettings = section({
   maxInterval: duration(),
 });
 
-export const commonShape = {
+const commonShape = {
   type: z.string(),
   from: sourceAddress,
   to: targetAddress,

@@ -44,7 +44,7 @@ const typeNames = new Map(Array.from(types, ([name, [$case]]) => [$case, name]))
 const containerTags = ["$map", "$array", "$described"];
 
 export const containerKinds = ["list", "map", "array", "described"];
-export const scalarTypes = [...types.keys(), "null"];
+const scalarTypes = [...types.keys(), "null"];
 
 const invalid = (message: string): RelaisError => new RelaisError("INVALID_ARGUMENT", message);
 

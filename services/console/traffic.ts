@@ -5,7 +5,7 @@ import { isDeadLetters } from "./format.js";
 
 /** No address is empty, so this can stand for the sum of all but dead letters. */
 export const everything = "";
-export const historyMs = 180_000;
+const historyMs = 180_000;
 
 export interface Point {
   readonly atMs: number;

@@ -7,7 +7,7 @@ import { nextChange } from "./placement.js";
 import { Reshaper } from "./reshaper.js";
 
 const tickMs = 100;
-export const rebuildAfterMsDefault = 60_000;
+const rebuildAfterMsDefault = 60_000;
 
 export interface ControllerSettings {
   readonly pod: string;

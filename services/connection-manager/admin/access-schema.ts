@@ -4,7 +4,7 @@ import { parsePattern } from "../../../lib/access/rights.js";
 import { isLoopback } from "../../../lib/config/endpoint.js";
 import { check, flag, invalidConfig, parsed, section, whole, withoutNulls } from "../../../lib/config/schema.js";
 
-export const passwordBytesMax = 1024;
+const passwordBytesMax = 1024;
 
 const text = z.string("it must be text").min(1, "it must not be empty").max(1000, "it may have 1000 characters");
 const patterns = z

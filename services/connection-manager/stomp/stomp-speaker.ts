@@ -6,7 +6,7 @@ import type { Line, Speaker } from "../conversation/line.js";
 import { Receipts } from "./receipts.js";
 import { StompCommands } from "./stomp-commands.js";
 
-export const versions: readonly Version[] = ["1.2", "1.1", "1.0"];
+const versions: readonly Version[] = ["1.2", "1.1", "1.0"];
 const heartbeatMsMin = 500;
 /** Timers are late, above all in browsers. */
 const heartbeatsMissedMax = 3;

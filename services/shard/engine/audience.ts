@@ -7,7 +7,7 @@ import { FilterSet } from "./filter-set.js";
 import type { Step } from "./step.js";
 
 /** An exclusive consumer that lost its link, or its primary, keeps its place this long. */
-export const favouriteWaitMs = 3000;
+const favouriteWaitMs = 3000;
 
 /** A new primary waits this long for consumers to say what they hold, before it gives that to others. */
 const holdersWaitMs = 300;

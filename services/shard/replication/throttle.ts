@@ -2,7 +2,7 @@ import type { Clock } from "../../../lib/host/clock.js";
 import { sleep } from "../../../lib/host/clock.js";
 import { MiB } from "../../../lib/message/limits.js";
 
-export const catchUpBytesPerSecondDefault = 32 * MiB;
+const catchUpBytesPerSecondDefault = 32 * MiB;
 
 /** Paces all that a pod copies to replicas that are catching up, so that its live traffic keeps its latency. */
 export class Throttle {

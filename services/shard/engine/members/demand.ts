@@ -44,6 +44,6 @@ export function demandOf({ steadyMs }: Step, { queue, waiting }: Audience): Dema
 }
 
 /** At least as many as the member has for the consumer. */
-export function supplyFor({ filter, queue }: Consumer): number {
+function supplyFor({ filter, queue }: Consumer): number {
   return filter === undefined ? queue.readyCount : filter.countFor("all") + queue.nextSequence - filter.scanned;
 }
