@@ -3,6 +3,7 @@ import { readdirSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { connect } from "../client/index.js";
+import { sumOf } from "../lib/collections/sum.js";
 import { eventually, Launched, launchRelais, whenWhole } from "../scripts/launch.js";
 import type { RunningProcess } from "../services/cli/running-file.js";
 import { pathThrough } from "./brokers/relais.js";
@@ -21,7 +22,7 @@ function diskBytes(directory: string): number {
     const stat = name.endsWith("ballast") ? undefined : statSync(join(directory, name), { throwIfNoEntry: false });
     return (stat?.blocks ?? 0) * 512;
   });
-  return sizes.reduce((sum, size) => sum + size, 0);
+  return sumOf(sizes);
 }
 
 /** All growth of resident memory counts, from an idle process, with the buffers and caches of the traffic itself. */

@@ -1,4 +1,5 @@
 import { readFileSync } from "node:fs";
+import { sumOf } from "../lib/collections/sum.js";
 
 const ticksPerSecond = 100;
 
@@ -9,7 +10,7 @@ export function cpuMicroseconds(pids: readonly number[]): number {
     const [user = 0, system = 0] = stat.slice(stat.lastIndexOf(")")).split(" ").slice(12, 14).map(Number);
     return user + system;
   });
-  return (ticks.reduce((sum, each) => sum + each, 0) * 1e6) / ticksPerSecond;
+  return (sumOf(ticks) * 1e6) / ticksPerSecond;
 }
 
 export function residentBytes(pid: number): number {

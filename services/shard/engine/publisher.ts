@@ -1,6 +1,7 @@
 import type { Interest, Messages, Span } from "../../../gen/relais/internal/v1/journal.js";
 import type { Store, Target } from "../../../gen/relais/internal/v1/requests.js";
 import type { Sent } from "../../../gen/relais/v1/broker.js";
+import { sumOf } from "../../../lib/collections/sum.js";
 import { RelaisError, toFailure } from "../../../lib/errors/relais-error.js";
 import { isRelocation } from "../../../lib/routing/layout.js";
 import { compileSelector, type Selector } from "../../../lib/selector/selector.js";
@@ -47,7 +48,7 @@ export class Publisher {
   store(step: Step, store: Store, bodies: Buffer): Sent {
     const { target, ticket, sizes, terms } = store;
     const counted = terms.reduce((sum, { count }) => sum + count, 0);
-    const measured = sizes.reduce((sum, size) => sum + size, 0);
+    const measured = sumOf(sizes);
     if (!ticket || !target || counted !== sizes.length || measured !== bodies.length || sizes.includes(0)) {
       throw new RelaisError("MALFORMED_FRAME", "A send does not match the messages that are attached to it.");
     }
@@ -118,7 +119,7 @@ export class Publisher {
     const isWanted = takers.length + shipped.length > 0;
     if (count === 0 || (!isWanted && transaction === undefined && dedupIds.length === 0)) return;
     const taken = count < sizes.length ? sizes.slice(0, count) : sizes;
-    const bytes = taken === sizes ? undefined : taken.reduce((sum, size) => sum + size, 0);
+    const bytes = taken === sizes ? undefined : sumOf(taken);
     const dedup =
       dedupIds.length > 0
         ? {

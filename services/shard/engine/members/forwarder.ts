@@ -2,6 +2,7 @@ import type { Parcel, ParcelReceipt } from "../../../../gen/relais/internal/v1/b
 import type { Envelope, Outbox, Place } from "../../../../gen/relais/internal/v1/journal.js";
 import { Cargo, Closure } from "../../../../gen/relais/internal/v1/journal.js";
 import { Fifo } from "../../../../lib/collections/fifo.js";
+import { sumOf } from "../../../../lib/collections/sum.js";
 import { KiB, MiB } from "../../../../lib/message/limits.js";
 import { envelopeOf } from "../../state/message-records.js";
 import type { Queue } from "../../state/queue.js";
@@ -139,7 +140,7 @@ export class Forwarder {
       parcelBytesMax,
     );
     const parcel = parcelOf(step, pump, slice);
-    const bytes = parcel.sizes.reduce((sum, size) => sum + size, 0);
+    const bytes = sumOf(parcel.sizes);
     if (pump.unconfirmed.first === undefined) pump.patientUntilMs = step.steadyMs + patienceMs(bytes);
     step.post(peer.shard, { $case: "parcel", value: parcel }, slice.extents);
     peer.onAsked(step.steadyMs);

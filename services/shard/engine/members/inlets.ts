@@ -1,6 +1,7 @@
 import type { Parcel } from "../../../../gen/relais/internal/v1/bus.js";
 import type { Envelope, Inlet, Label, Span } from "../../../../gen/relais/internal/v1/journal.js";
 import { Cargo, Closure } from "../../../../gen/relais/internal/v1/journal.js";
+import { sumOf } from "../../../../lib/collections/sum.js";
 import { withoutDeadLetterSuffix } from "../../../../lib/message/address.js";
 import type { Destination } from "../../state/destination.js";
 import { labelOf } from "../../state/message-records.js";
@@ -28,7 +29,7 @@ export class Inlets {
   take(step: Step, shard: number, parcel: Parcel, bodies: Buffer): Destination | undefined {
     const { outboxId: queueId, round, cargo, root, firstSequence, sizes } = parcel;
     const counted = parcel.envelopes.reduce((sum, { count }) => sum + count, 0);
-    if (counted !== sizes.length || total(sizes) !== bodies.length || sizes.includes(0)) return undefined;
+    if (counted !== sizes.length || sumOf(sizes) !== bodies.length || sizes.includes(0)) return undefined;
     const known = newestDefinition(step, root);
     if (known !== undefined) this.destinations.define(step, known);
     const destination = step.state.destinations.get(root);
@@ -106,7 +107,7 @@ export class Inlets {
       index += envelope.count;
     }
     if (spans.size === 0) return;
-    const offset = step.addBody(bodies.subarray(bodies.length - total(sizes)));
+    const offset = step.addBody(bodies.subarray(bodies.length - sumOf(sizes)));
     const copies = Array.from(spans, ([{ id }, own]) => ({ queueId: id, spans: own }));
     const dedup =
       ids.length > 0
@@ -165,8 +166,4 @@ function withoutFirst(envelopes: Envelope[], skipped: number): Envelope[] {
     left = Math.max(-count, 0);
     return count > 0 ? { ...envelope, count } : [];
   });
-}
-
-function total(sizes: readonly number[]): number {
-  return sizes.reduce((sum, size) => sum + size, 0);
 }
