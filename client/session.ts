@@ -1,3 +1,4 @@
+import { illegalState } from "../lib/errors/relais-error.js";
 import { checkSettings, type Rules } from "../lib/errors/settings.js";
 import type { Receipt } from "./batch.js";
 import type { ConsumeOptions } from "./consume-options.js";
@@ -5,7 +6,7 @@ import { Consumer } from "./consumer.js";
 import { closedError, type Hub } from "./hub.js";
 import type { SendOptions } from "./producer.js";
 import { AutoScope, ClientScope, SessionScope } from "./session-scopes.js";
-import { illegalState, LocalScope, XaScope } from "./transacted-scopes.js";
+import { LocalScope, XaScope } from "./transacted-scopes.js";
 
 export type SessionMode = "auto" | "client" | "dups-ok" | "transacted" | "xa";
 

@@ -1,4 +1,4 @@
-import { quote, RelaisError } from "../lib/errors/relais-error.js";
+import { illegalState, quote, type RelaisError } from "../lib/errors/relais-error.js";
 import { aKey, checkValue } from "../lib/errors/settings.js";
 import type { Receipt } from "./batch.js";
 import type { ConsumeOptions } from "./consume-options.js";
@@ -7,10 +7,6 @@ import type { SendOptions } from "./producer.js";
 import { optional } from "./scope.js";
 import { SessionScope } from "./session-scopes.js";
 import { Transaction } from "./transaction.js";
-
-export function illegalState(message: string): RelaisError {
-  return new RelaisError("ILLEGAL_STATE", message);
-}
 
 /** Sends and receives belong to the current transaction. */
 abstract class TransactionScope extends SessionScope {

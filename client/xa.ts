@@ -1,8 +1,7 @@
 import type { PreparedBranch } from "../gen/relais/v1/admin.js";
-import { quote, RelaisError } from "../lib/errors/relais-error.js";
+import { illegalState, quote, RelaisError } from "../lib/errors/relais-error.js";
 import { aBoolean, aKey, checkSettings, checkValue } from "../lib/errors/settings.js";
 import type { Hub } from "./hub.js";
-import { illegalState } from "./transacted-scopes.js";
 import type { Transaction } from "./transaction.js";
 
 /** What a transaction manager calls. A prepared branch can be ended through any connection. */

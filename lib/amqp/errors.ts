@@ -19,10 +19,6 @@ export function framingError(message: string): AmqpError {
   return new AmqpError("amqp:connection:framing-error", message);
 }
 
-export function illegal(message: string): RelaisError {
-  return new RelaisError("ILLEGAL_STATE", message);
-}
-
 /** Qpid JMS chooses the class of its exception by these. */
 const conditions: Partial<Record<RelaisErrorCode, string>> = {
   INVALID_ARGUMENT: "amqp:invalid-field",

@@ -19,6 +19,14 @@ export class RelaisError extends Error {
   }
 }
 
+export function invalidArgument(message: string): RelaisError {
+  return new RelaisError("INVALID_ARGUMENT", message);
+}
+
+export function illegalState(message: string): RelaisError {
+  return new RelaisError("ILLEGAL_STATE", message);
+}
+
 export function describe(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }

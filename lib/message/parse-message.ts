@@ -1,4 +1,4 @@
-import { quote, RelaisError } from "../errors/relais-error.js";
+import { invalidArgument, quote } from "../errors/relais-error.js";
 import { JsonText } from "./json-body.js";
 import { parseContainer } from "./text-body.js";
 import { parseScalar } from "./text-values.js";
@@ -6,8 +6,6 @@ import { decodeList, decodeMap, decodeValue, type Scalar, StreamBody } from "./v
 
 export const bodyKinds = ["text", "bytes", "json", "map", "stream"] as const;
 export type BodyKind = (typeof bodyKinds)[number];
-
-const invalid = (message: string): RelaisError => new RelaisError("INVALID_ARGUMENT", message);
 
 export function parseBody(text: string, kind: BodyKind): unknown {
   if (kind === "text") return text;
@@ -20,7 +18,7 @@ export function parseBody(text: string, kind: BodyKind): unknown {
 /** A value without a type is a string, since guessing would turn the postcode 01234 into a number. */
 export function addProperty(argument: string, properties: Record<string, Scalar> = {}): Record<string, Scalar> {
   const [, name, type = "string", text = ""] = /^([^:=]+)(?::([^=]*))?=(.*)$/s.exec(argument) ?? [];
-  if (name === undefined) throw invalid("Write it as name=value, or as name:type=value.");
-  if (Object.hasOwn(properties, name)) throw invalid(`The property ${quote(name)} is given twice.`);
+  if (name === undefined) throw invalidArgument("Write it as name=value, or as name:type=value.");
+  if (Object.hasOwn(properties, name)) throw invalidArgument(`The property ${quote(name)} is given twice.`);
   return { ...properties, [name]: decodeValue(parseScalar(type, text)) as Scalar };
 }

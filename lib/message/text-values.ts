@@ -1,6 +1,6 @@
 // Typed values as text, for protocols and command lines that have nothing else.
 import type { Value } from "../../gen/relais/v1/message.js";
-import { quote, RelaisError } from "../errors/relais-error.js";
+import { invalidArgument, quote } from "../errors/relais-error.js";
 import { JsonText } from "./json-body.js";
 import { encodeValue, TypedValue, type ValueType } from "./values.js";
 
@@ -46,14 +46,12 @@ const containerTags = ["$map", "$array", "$described"];
 export const containerKinds = ["list", "map", "array", "described"];
 const scalarTypes = [...types.keys(), "null"];
 
-const invalid = (message: string): RelaisError => new RelaisError("INVALID_ARGUMENT", message);
-
 export function parseScalar(type: string, text: string): Value {
   if (type === "null") return {};
   const [$case, notation] = types.get(type) ?? [];
-  if (notation === undefined) throw invalid(`The type must be one of ${scalarTypes.join(", ")}.`);
+  if (notation === undefined) throw invalidArgument(`The type must be one of ${scalarTypes.join(", ")}.`);
   const [form, read] = notation;
-  if (!form.test(text)) throw invalid(`${quote(text)} is not of the type ${type}.`);
+  if (!form.test(text)) throw invalidArgument(`${quote(text)} is not of the type ${type}.`);
   const value = read(text) as never;
   const isPlain = $case === "string" || $case === "bool" || $case === "bytes";
   return encodeValue(isPlain ? value : new TypedValue($case as ValueType, value), 0);
@@ -126,7 +124,9 @@ function tagOf(names: readonly string[]): string | undefined {
 function fromJson(json: unknown): Value {
   if (Array.isArray(json)) return { kind: { $case: "list", value: { values: json.map(fromJson) } } };
   if (typeof json === "number" && Math.abs(json) > Number.MAX_SAFE_INTEGER)
-    throw invalid(`A number near ${json} would lose digits. Write it as {"$long": "DIGITS"} or {"$double": "DIGITS"}.`);
+    throw invalidArgument(
+      `A number near ${json} would lose digits. Write it as {"$long": "DIGITS"} or {"$double": "DIGITS"}.`,
+    );
   if (typeof json === "number" && Number.isInteger(json) && json !== (json | 0)) return encodeValue(BigInt(json), 0);
   if (typeof json !== "object" || json === null) return encodeValue(json as string, 0);
   const tag = tagOf(Object.keys(json));
@@ -142,7 +142,7 @@ function fromTagged(tag: string, inner: unknown): Value {
   if (tag === "$described" && isPair(inner))
     return { kind: { $case: "described", value: { descriptor: fromJson(inner[0]), value: fromJson(inner[1]) } } };
   const shapes: Record<string, string> = { $map: "a list of pairs", $array: "a list", $described: "a pair" };
-  throw invalid(`The value of ${tag} must be ${shapes[tag] ?? "a string"}.`);
+  throw invalidArgument(`The value of ${tag} must be ${shapes[tag] ?? "a string"}.`);
 }
 
 function mapOf(entries: [unknown, unknown][]): Value {

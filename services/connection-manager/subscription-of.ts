@@ -1,6 +1,6 @@
 import type { Subscribe } from "../../gen/relais/internal/v1/requests.js";
 import type { Consume } from "../../gen/relais/v1/broker.js";
-import { RelaisError } from "../../lib/errors/relais-error.js";
+import { invalidArgument } from "../../lib/errors/relais-error.js";
 import { aKey, checkValue } from "../../lib/errors/settings.js";
 import type { Address } from "../../lib/message/address.js";
 import { formatAddress, subscriptionAddress } from "../../lib/message/address.js";
@@ -13,19 +13,18 @@ export function subscriptionOf(
   key: string,
 ): Subscribe | undefined {
   const { subscription, noLocal, selector } = consume;
-  const invalid = (cause: string): RelaisError => new RelaisError("INVALID_ARGUMENT", cause);
   if (address.kind !== "topic") {
     if (subscription !== undefined || noLocal)
-      throw invalid(`Only a topic has subscriptions and noLocal, and ${consume.address} is none.`);
+      throw invalidArgument(`Only a topic has subscriptions and noLocal, and ${consume.address} is none.`);
     return undefined;
   }
   const { name = "", durable = false, shared = false, global = false } = subscription ?? {};
   if (subscription !== undefined) checkValue("A subscription's name", name, aKey);
   if (subscription !== undefined && !durable && !shared)
-    throw invalid("A subscription with a name must be durable, shared or both.");
-  if (noLocal && shared) throw invalid("A shared subscription cannot have noLocal.");
+    throw invalidArgument("A subscription with a name must be durable, shared or both.");
+  if (noLocal && shared) throw invalidArgument("A shared subscription cannot have noLocal.");
   if (noLocal && durable && clientId === "")
-    throw invalid("A durable subscription with noLocal needs a connection with a client id.");
+    throw invalidArgument("A durable subscription with noLocal needs a connection with a client id.");
 
   const named = subscriptionAddress(global ? "" : clientId, name);
   const local = durable ? clientId : connectionId;

@@ -1,7 +1,7 @@
 // Makes a shard go on from one copy, when the others are gone for good.
 import type { ClusterView, Row, ShardRecord } from "../../lib/coordination/cluster-view.js";
 import { withoutRevision } from "../../lib/coordination/cluster-view.js";
-import { RelaisError } from "../../lib/errors/relais-error.js";
+import { illegalState, RelaisError } from "../../lib/errors/relais-error.js";
 import type { VolumeReport } from "../shard/recovery/volume-report.js";
 import { isRepaired } from "../shard/replication/log-match.js";
 import { includes } from "../shard/replication/membership.js";
@@ -25,22 +25,26 @@ export function planForcing(
   from?: string,
 ): Forcing {
   const row = view.shard(shard) as Row<"shards">;
-  const refuse = (cause: string): RelaisError => new RelaisError("ILLEGAL_STATE", cause);
   const copies = copiesOf(reports, shard).sort(bestFirst);
   const members = copies.filter(({ id }) => includes(row.inSync, id));
   const silent = row.replicas.find((pod) => view.tables.alive.has(pod) && !reports.some((one) => one.pod === pod));
-  if (silent !== undefined) throw refuse(`${silent} is alive, but has not told of its copy. Give a longer --wait.`);
+  if (silent !== undefined)
+    throw illegalState(`${silent} is alive, but has not told of its copy. Give a longer --wait.`);
   if (members.length >= Math.min(2, row.inSync.length)) {
     const running = members.map(({ pod }) => pod).join(" and ") || "its pods";
-    throw refuse(`Shard ${shard} needs no forcing: it can go on from ${running}. It serves once it has two copies.`);
+    throw illegalState(
+      `Shard ${shard} needs no forcing: it can go on from ${running}. It serves once it has two copies.`,
+    );
   }
   const source = from === undefined ? (members[0] ?? copies[0]) : copies.find(({ pod }) => pod === from);
   if (source === undefined) {
     const pods = from ?? `one of ${row.replicas.join(", ")}`;
-    throw refuse(`No copy of shard ${shard} was found. Start ${pods}, with an empty volume if nothing else is left.`);
+    throw illegalState(
+      `No copy of shard ${shard} was found. Start ${pods}, with an empty volume if nothing else is left.`,
+    );
   }
   if (members[0] !== undefined && members[0] !== source)
-    throw refuse(`${members[0].pod} has a copy that is in sync, and ${source.pod} has not. Leave out --from.`);
+    throw illegalState(`${members[0].pod} has a copy that is in sync, and ${source.pod} has not. Leave out --from.`);
   const standing = members[0] ? "in-sync" : source.end === 0 ? "empty" : isRepaired(source) ? "repaired" : "stale";
   return { shard, row, copies, source, standing };
 }

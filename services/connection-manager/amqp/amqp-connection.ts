@@ -1,6 +1,6 @@
-import { framingError, illegal } from "../../../lib/amqp/errors.js";
+import { framingError } from "../../../lib/amqp/errors.js";
 import type { Open, Performative } from "../../../lib/amqp/performatives.js";
-import { RelaisError } from "../../../lib/errors/relais-error.js";
+import { illegalState, RelaisError } from "../../../lib/errors/relais-error.js";
 import { MiB } from "../../../lib/message/limits.js";
 import type { Line } from "../conversation/line.js";
 import type { LocalConversation } from "../conversation/local-conversation.js";
@@ -48,9 +48,9 @@ export class AmqpConnection {
       session.onFrame(body, payload);
     } else if (channel > channelMax)
       throw framingError(`The channel ${channel} is over the channel-max, ${channelMax}.`);
-    else if (body.type !== "begin") throw illegal(`The channel ${channel} has no session for ${body.type}.`);
+    else if (body.type !== "begin") throw illegalState(`The channel ${channel} has no session for ${body.type}.`);
     else if (body.remoteChannel !== undefined)
-      throw illegal("A begin answers a session that the broker did not begin.");
+      throw illegalState("A begin answers a session that the broker did not begin.");
     else this.sessions.set(channel, new AmqpSession(this, channel, body));
   }
 

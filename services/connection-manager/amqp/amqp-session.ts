@@ -1,6 +1,6 @@
-import { AmqpError, framingError, illegal } from "../../../lib/amqp/errors.js";
+import { AmqpError, framingError } from "../../../lib/amqp/errors.js";
 import type { Attach, Begin, DeliveryState, Flow, Performative, Transfer } from "../../../lib/amqp/performatives.js";
-import { asRelaisError } from "../../../lib/errors/relais-error.js";
+import { asRelaisError, illegalState } from "../../../lib/errors/relais-error.js";
 import type { AmqpConnection } from "./amqp-connection.js";
 import { BrowserLink } from "./browser-link.js";
 import { ConsumerLink } from "./consumer-link.js";
@@ -50,7 +50,7 @@ export class AmqpSession {
     else if (body.type === "attach") this.onAttach(body);
     else if (body.type === "detach") this.onDetach(body.handle, body.closed === true);
     else if (body.type === "end") this.onEnd();
-    else throw illegal(`A session that has begun cannot take ${body.type}.`);
+    else throw illegalState(`A session that has begun cannot take ${body.type}.`);
   }
 
   send(body: Performative, payload?: Uint8Array): void {

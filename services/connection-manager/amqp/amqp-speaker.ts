@@ -1,8 +1,8 @@
-import { AmqpError, illegal } from "../../../lib/amqp/errors.js";
+import { AmqpError } from "../../../lib/amqp/errors.js";
 import { amqpHeader, emptyFrame, FrameReader, frameBytesMin, saslHeader } from "../../../lib/amqp/frames.js";
 import type { Open, Performative } from "../../../lib/amqp/performatives.js";
 import { symbolPair, textOf, typed, valueNamed } from "../../../lib/amqp/values.js";
-import { RelaisError } from "../../../lib/errors/relais-error.js";
+import { illegalState, RelaisError } from "../../../lib/errors/relais-error.js";
 import { KiB, MiB } from "../../../lib/message/limits.js";
 import type { Line, Speaker } from "../conversation/line.js";
 import { AmqpConnection, channelMax } from "./amqp-connection.js";
@@ -86,7 +86,7 @@ export class AmqpSpeaker implements Speaker {
   }
 
   private negotiate(body: Performative): void {
-    if (body.type !== this.awaited) throw illegal(`The next frame must be ${this.awaited}, and not ${body.type}.`);
+    if (body.type !== this.awaited) throw illegalState(`The next frame must be ${this.awaited}, and not ${body.type}.`);
     if (body.type === "open") this.line.hold(this.open(body));
     if (body.type === "sasl-init") this.mechanism = body.mechanism;
     if (body.type !== "sasl-init" && body.type !== "sasl-response") return;

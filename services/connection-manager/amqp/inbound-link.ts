@@ -1,7 +1,7 @@
 import { ByteWriter } from "../../../lib/amqp/byte-writer.js";
-import { AmqpError, illegal } from "../../../lib/amqp/errors.js";
+import { AmqpError } from "../../../lib/amqp/errors.js";
 import type { Attach, DeliveryState, Outcome, Transfer } from "../../../lib/amqp/performatives.js";
-import { asRelaisError, RelaisError } from "../../../lib/errors/relais-error.js";
+import { asRelaisError, illegalState, RelaisError } from "../../../lib/errors/relais-error.js";
 import { bodyBytesMax, MiB } from "../../../lib/message/limits.js";
 import type { AmqpSession } from "./amqp-session.js";
 import { Link } from "./link.js";
@@ -42,7 +42,7 @@ export abstract class InboundLink extends Link {
     }
     const incoming = this.unfinished ?? this.start(transfer);
     if (transfer.deliveryId !== undefined && transfer.deliveryId !== incoming.id)
-      throw illegal("A delivery began before the one before it had ended.");
+      throw illegalState("A delivery began before the one before it had ended.");
     incoming.isSettled ||= transfer.settled === true;
     if (state?.type === "transactional-state" && incoming.txnId === undefined) this.enlist(incoming, state.txnId);
     this.unfinished = incoming;
@@ -129,5 +129,5 @@ export abstract class InboundLink extends Link {
 }
 
 function lostSend(): RelaisError {
-  return illegal("Its link ended before the message had arrived.");
+  return illegalState("Its link ended before the message had arrived.");
 }

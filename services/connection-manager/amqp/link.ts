@@ -1,7 +1,6 @@
 import { hasTopicCapability, nameOf, portableNameOf } from "../../../lib/amqp/addresses.js";
-import { illegal } from "../../../lib/amqp/errors.js";
 import { type Attach, type Flow, settleMode, type Transfer } from "../../../lib/amqp/performatives.js";
-import { asRelaisError, type RelaisError } from "../../../lib/errors/relais-error.js";
+import { asRelaisError, illegalState, type RelaisError } from "../../../lib/errors/relais-error.js";
 import type { AmqpConnection } from "./amqp-connection.js";
 import type { AmqpSession } from "./amqp-session.js";
 
@@ -61,7 +60,7 @@ export abstract class Link {
   }
 
   onTransfer(_transfer: Transfer, _payload: Buffer): void {
-    throw illegal("The receiver of a link cannot transfer messages on it.");
+    throw illegalState("The receiver of a link cannot transfer messages on it.");
   }
 
   onDetach(closed: boolean): void {

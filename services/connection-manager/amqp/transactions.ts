@@ -1,8 +1,8 @@
 import type { Conversation } from "../../../client/conversation/conversation.js";
 import type { OpenTransaction } from "../../../client/conversation/open-transaction.js";
-import { AmqpError, illegal } from "../../../lib/amqp/errors.js";
+import { AmqpError } from "../../../lib/amqp/errors.js";
 import { accepted, type DeliveryState, type Outcome } from "../../../lib/amqp/performatives.js";
-import type { RelaisError } from "../../../lib/errors/relais-error.js";
+import { illegalState, type RelaisError } from "../../../lib/errors/relais-error.js";
 
 export function unknownTransaction(): AmqpError {
   return new AmqpError("amqp:transaction:unknown-id", "This connection has no such open transaction.", "ILLEGAL_STATE");
@@ -63,7 +63,7 @@ export class Transactions {
 
   /** No more work can join it. */
   seal(declared: Declared): void {
-    if (declared.unfinishedSends > 0) declared.doom(illegal("It was discharged in the middle of a message."));
+    if (declared.unfinishedSends > 0) declared.doom(illegalState("It was discharged in the middle of a message."));
     declared.isOpen = false;
     this.all.delete(declared.key);
   }

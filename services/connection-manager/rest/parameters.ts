@@ -1,15 +1,13 @@
 import { parseDuration } from "../../../lib/config/duration.js";
-import { quote, RelaisError } from "../../../lib/errors/relais-error.js";
+import { invalidArgument, quote } from "../../../lib/errors/relais-error.js";
 import { holdMsMax, messagesMax, waitMsMax } from "../timed-hold.js";
 import type { OperationName } from "./endpoints.js";
 
 export const streamPrefetchMax = 10_000;
 
-const invalid = (message: string): RelaisError => new RelaisError("INVALID_ARGUMENT", message);
-
 function within(name: string, value: number, min: number, max: number, range: string): number {
   if (value >= min && value <= max) return value;
-  throw invalid(`The parameter ${name} must be ${range}.`);
+  throw invalidArgument(`The parameter ${name} must be ${range}.`);
 }
 
 const count = (name: string, text: string, max: number): number =>
@@ -23,7 +21,7 @@ const readers = {
   prefetch: (text: string) => count("prefetch", text, streamPrefetchMax),
   ack(text: string) {
     if (text === "auto" || text === "client") return text;
-    throw invalid(`The parameter ack must be auto or client, and not ${quote(text)}.`);
+    throw invalidArgument(`The parameter ack must be auto or client, and not ${quote(text)}.`);
   },
 };
 
@@ -45,8 +43,8 @@ export function parseQuery(query: string, operation: OperationName): Query {
   for (const [given, text] of new URLSearchParams(query)) {
     const name = known.find((each) => each === given);
     if (name === undefined)
-      throw invalid(`There is no parameter ${quote(given)} here. This takes ${known.join(", ") || "none"}.`);
-    if (name in parsed) throw invalid(`The parameter ${name} is given twice.`);
+      throw invalidArgument(`There is no parameter ${quote(given)} here. This takes ${known.join(", ") || "none"}.`);
+    if (name in parsed) throw invalidArgument(`The parameter ${name} is given twice.`);
     parsed[name] = readers[name](text);
   }
   return parsed;
@@ -56,6 +54,6 @@ export function decodePart(part: string): string {
   try {
     return decodeURIComponent(part);
   } catch {
-    throw invalid(`${quote(part)} is not percent-encoded UTF-8. Write a "%" as "%25".`);
+    throw invalidArgument(`${quote(part)} is not percent-encoded UTF-8. Write a "%" as "%25".`);
   }
 }

@@ -1,4 +1,4 @@
-import { RelaisError } from "../../../lib/errors/relais-error.js";
+import { invalidArgument } from "../../../lib/errors/relais-error.js";
 import { batchMessagesMax, jsonDepthMax } from "../../../lib/message/limits.js";
 
 /** That of a message's members, in {"messages": [{...}]}. */
@@ -22,12 +22,12 @@ export function quoteMembers(source: string, names: readonly string[]): string {
         if (source.charCodeAt(at) === backslash) at++;
       keyEnd = at + 1;
     } else if (sign === openBrace || sign === openBracket) {
-      if (++depth > memberDepth + jsonDepthMax) throw invalid(`A body may nest at most ${jsonDepthMax} deep.`);
+      if (++depth > memberDepth + jsonDepthMax) throw invalidArgument(`A body may nest at most ${jsonDepthMax} deep.`);
       if (valueStart < 0 && ++containers > batchMessagesMax + 2)
-        throw invalid(`A batch may have at most ${batchMessagesMax} messages.`);
+        throw invalidArgument(`A batch may have at most ${batchMessagesMax} messages.`);
     } else if (sign === colon) {
       const name = depth === memberDepth && valueStart < 0 ? nameOf(source.slice(keyStart, keyEnd)) : "";
-      if (met.has(name)) throw invalid(`A message has its ${name} twice.`);
+      if (met.has(name)) throw invalidArgument(`A message has its ${name} twice.`);
       if (names.includes(name)) {
         met.add(name);
         valueStart = at + 1;
@@ -47,8 +47,4 @@ export function quoteMembers(source: string, names: readonly string[]): string {
 
 function nameOf(key: string): string {
   return key.slice(1, -1).replace(/\\u([\da-f]{4})/gi, (_, hex) => String.fromCharCode(Number.parseInt(hex, 16)));
-}
-
-function invalid(message: string): RelaisError {
-  return new RelaisError("INVALID_ARGUMENT", message);
 }

@@ -1,5 +1,5 @@
 import { SaxesParser, type SaxesTagNS } from "saxes";
-import { describe, quote, RelaisError } from "../../../lib/errors/relais-error.js";
+import { describe, invalidArgument, quote, RelaisError } from "../../../lib/errors/relais-error.js";
 import { elements, type Fields, namespace, type OperationName, operationNames, types } from "./contract.js";
 import { escapeXml } from "./xml-text.js";
 
@@ -27,8 +27,6 @@ interface Open {
   readonly children: Set<string>;
 }
 
-const invalid = (message: string): RelaisError => new RelaisError("INVALID_ARGUMENT", message);
-
 /**
  * Checks a request against the contract, and writes it again with bare elements and escaped text. The `soap` library
  * must see nothing else: it takes DOCTYPEs and HTML's entities, has no limits, parses CDATA that looks like XML, drops
@@ -40,7 +38,8 @@ export function screen(xml: string): { operation: OperationName; xml: string } {
   let [plain, text, nodes, attributes] = ["", "", 0, 0];
   let operation: OperationName | undefined;
   const countNode = (): void => {
-    if (++nodes > nodesMax) throw invalid(`A request may have at most ${nodesMax} elements, attributes and texts.`);
+    if (++nodes > nodesMax)
+      throw invalidArgument(`A request may have at most ${nodesMax} elements, attributes and texts.`);
   };
   const onText = (piece: string): void => {
     const { name, content = "ignored" } = stack.at(-1) ?? {};
@@ -48,24 +47,24 @@ export function screen(xml: string): { operation: OperationName; xml: string } {
       countNode();
       text += piece;
     } else if (content !== "ignored" && piece.trim() !== "")
-      throw invalid(`${name} has elements, and no text of its own.`);
+      throw invalidArgument(`${name} has elements, and no text of its own.`);
   };
   parser.on("text", onText);
   parser.on("cdata", onText);
   parser.on("doctype", () => {
-    throw invalid("A SOAP message may not have a DOCTYPE.");
+    throw invalidArgument("A SOAP message may not have a DOCTYPE.");
   });
   parser.on("attribute", () => {
     countNode();
-    if (++attributes > attributesMax) throw invalid(`An element may have at most ${attributesMax} attributes.`);
+    if (++attributes > attributesMax) throw invalidArgument(`An element may have at most ${attributesMax} attributes.`);
   });
   parser.on("opentag", (tag) => {
     countNode();
     attributes = 0;
-    if (stack.length === depthMax) throw invalid(`Elements may nest at most ${depthMax} deep.`);
+    if (stack.length === depthMax) throw invalidArgument(`Elements may nest at most ${depthMax} deep.`);
     const parent = stack.at(-1);
     if (parent === undefined && !/^(utf-?8|us-ascii)$/i.test(parser.xmlDecl.encoding ?? "utf-8"))
-      throw invalid("The request must be in UTF-8, and its declaration names another encoding.");
+      throw invalidArgument("The request must be in UTF-8, and its declaration names another encoding.");
     const content = contentOf(tag, parent);
     if (parent?.content === "body") operation = tag.local as OperationName;
     if (content !== "ignored") parent?.children.add(tag.local);
@@ -75,7 +74,7 @@ export function screen(xml: string): { operation: OperationName; xml: string } {
   parser.on("closetag", () => {
     const { name, content, children } = stack.pop() as Open;
     for (const [child, { isRequired }] of typeof content === "string" ? [] : content)
-      if (isRequired && !children.has(child)) throw invalid(`${name} lacks the element ${child}.`);
+      if (isRequired && !children.has(child)) throw invalidArgument(`${name} lacks the element ${child}.`);
     if (!isPassedOn(content)) return;
     plain += `${escapeXml(text)}</${name}>`;
     text = "";
@@ -87,7 +86,7 @@ export function screen(xml: string): { operation: OperationName; xml: string } {
     if (error instanceof RelaisError) throw error;
     throw new RelaisError("MALFORMED_FRAME", `The request is not well-formed XML: ${describe(error).slice(0, 200)}`);
   }
-  if (operation === undefined) throw invalid("The envelope has no Body with an operation.");
+  if (operation === undefined) throw invalidArgument("The envelope has no Body with an operation.");
   return { operation, xml: `<s:Envelope xmlns:s="${envelopeNamespace}"><s:Body>${plain}</s:Body></s:Envelope>` };
 }
 
@@ -100,7 +99,7 @@ function checkReferences(xml: string): void {
   const special = /[&<>"\r]/g;
   for (let count = 0; xml.length > referencesMax && special.test(xml); count++) {
     if (count === referencesMax)
-      throw invalid(
+      throw invalidArgument(
         `A request may have at most ${referencesMax} signs of markup. Send such a body as bytes, and name its kind.`,
       );
   }
@@ -109,7 +108,7 @@ function checkReferences(xml: string): void {
 function contentOf(tag: SaxesTagNS, parent: Open | undefined): Open["content"] {
   const { local, uri } = tag;
   if (parent === undefined) {
-    if (local !== "Envelope") throw invalid(`The request is no SOAP envelope, but ${quote(local)}.`);
+    if (local !== "Envelope") throw invalidArgument(`The request is no SOAP envelope, but ${quote(local)}.`);
     if (uri === envelopeNamespace) return "envelope";
     throw new EnvelopeError("VersionMismatch", `This is SOAP 1.1, whose namespace is ${envelopeNamespace}.`);
   }
@@ -117,22 +116,22 @@ function contentOf(tag: SaxesTagNS, parent: Open | undefined): Open["content"] {
   if (content === "header" && isSet(tag, envelopeNamespace, "mustUnderstand"))
     throw new EnvelopeError("MustUnderstand", `The header ${quote(local)} is not understood.`);
   if (content === "header" || content === "ignored") return "ignored";
-  if (content === "text") throw invalid(`${name} has text, so any XML in it must be escaped.`);
+  if (content === "text") throw invalidArgument(`${name} has text, so any XML in it must be escaped.`);
   if (content === "envelope") {
     if (uri === envelopeNamespace && local === "Header" && children.size === 0) return "header";
     if (uri === envelopeNamespace && local === "Body" && !children.has(local)) return "body";
-    throw invalid(`An envelope has an optional Header and then a Body, and not ${quote(local)}.`);
+    throw invalidArgument(`An envelope has an optional Header and then a Body, and not ${quote(local)}.`);
   }
-  if (uri !== namespace) throw invalid(`The element ${quote(local)} must be in the namespace ${namespace}.`);
+  if (uri !== namespace) throw invalidArgument(`The element ${quote(local)} must be in the namespace ${namespace}.`);
   if (content === "body") {
     if (children.size === 0 && operationNames.includes(local as OperationName)) return elements.get(local) as Fields;
-    throw invalid(`A Body has one of ${operationNames.join(", ")}, and ${quote(local)} has no place there.`);
+    throw invalidArgument(`A Body has one of ${operationNames.join(", ")}, and ${quote(local)} has no place there.`);
   }
   const field = content.get(local);
-  if (field === undefined) throw invalid(`${name} has no element ${quote(local)}.`);
-  if (!field.repeats && children.has(local)) throw invalid(`${name} has the element ${local} twice.`);
+  if (field === undefined) throw invalidArgument(`${name} has no element ${quote(local)}.`);
+  if (!field.repeats && children.has(local)) throw invalidArgument(`${name} has the element ${local} twice.`);
   if (tag.attributes.href !== undefined)
-    throw invalid(`${local} has a reference, which the literal style does not know.`);
+    throw invalidArgument(`${local} has a reference, which the literal style does not know.`);
   return isSet(tag, instanceNamespace, "nil") ? "ignored" : (types.get(field.type) ?? "text");
 }
 

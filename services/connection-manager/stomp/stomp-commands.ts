@@ -1,6 +1,6 @@
 import type { OpenTransaction } from "../../../client/conversation/open-transaction.js";
 import type { QueuedMessage, Verdict } from "../../../client/message.js";
-import { asRelaisError, quote, RelaisError } from "../../../lib/errors/relais-error.js";
+import { asRelaisError, illegalState, quote, RelaisError } from "../../../lib/errors/relais-error.js";
 import { type Frame, malformed, type Version } from "../../../lib/stomp/frame-reader.js";
 import { encodeFrame, type HeaderList } from "../../../lib/stomp/frame-writer.js";
 import { fromMessage, toMessage } from "../../../lib/stomp/messages.js";
@@ -76,7 +76,7 @@ export class StompCommands implements SubscriptionHome {
         break;
       case "BEGIN": {
         const name = required(frame, "transaction");
-        if (this.transactions.has(name)) throw illegal(`The transaction ${quote(name)} has begun already.`);
+        if (this.transactions.has(name)) throw illegalState(`The transaction ${quote(name)} has begun already.`);
         this.transactions.set(name, { transaction: line.conversation.begin(), taken: [] });
         done(undefined);
         break;
@@ -107,7 +107,7 @@ export class StompCommands implements SubscriptionHome {
   private async subscribe(frame: Frame): Promise<void> {
     const [id, address] = [this.idOf(frame), this.destinations.toAddress(required(frame, "destination"))];
     if (this.subscriptions.has(id))
-      throw illegal(`This connection has a subscription with the id ${quote(id)} already.`);
+      throw illegalState(`This connection has a subscription with the id ${quote(id)} already.`);
     if (this.subscriptions.size >= subscriptionsMax)
       throw new RelaisError("LIMIT_REACHED", `A connection may have at most ${subscriptionsMax} subscriptions.`);
     const subscription = new Subscription(this, id, frame);
@@ -170,7 +170,7 @@ export class StompCommands implements SubscriptionHome {
   private begunOf({ headers }: Frame): Begun | undefined {
     const name = headers.get("transaction");
     if (name !== undefined && !this.transactions.has(name))
-      throw illegal(`The transaction ${quote(name)} has not begun.`);
+      throw illegalState(`The transaction ${quote(name)} has not begun.`);
     return name === undefined ? undefined : this.transactions.get(name);
   }
 }
@@ -179,8 +179,4 @@ function required({ command, headers }: Frame, name: string): string {
   const value = headers.get(name);
   if (value === undefined) throw malformed(`${command} needs the header ${name}.`);
   return value;
-}
-
-function illegal(cause: string): RelaisError {
-  return new RelaisError("ILLEGAL_STATE", cause);
 }
