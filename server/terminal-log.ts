@@ -1,3 +1,5 @@
+import { unicodeEscape } from "../lib/message/unicode-escape.js";
+
 const levelColours: Record<string, number> = { info: 32, warn: 33, audit: 35, error: 31 };
 const dim = 2;
 const valueLengthMax = 120;
@@ -24,8 +26,5 @@ function brief(value: unknown): string {
 
 /** Clients choose names that are logged, and must not be able to move the cursor or forge a line. */
 function escaped(text: string): string {
-  return String(text).replace(
-    /[\p{Cc}\p{Bidi_Control}\p{Zl}\p{Zp}]/gu,
-    (sign) => `\\u${sign.charCodeAt(0).toString(16).padStart(4, "0")}`,
-  );
+  return String(text).replace(/[\p{Cc}\p{Bidi_Control}\p{Zl}\p{Zp}]/gu, unicodeEscape);
 }

@@ -6,6 +6,7 @@ import { kindOfMediaType, mediaTypeOfKind } from "./text-body.js";
 import type { ReceivedHeader, SentHeader } from "./text-headers.js";
 import { receivedHeaderNames, toTextHeaders } from "./text-headers.js";
 import { spellProperties } from "./text-properties.js";
+import { unicodeEscape } from "./unicode-escape.js";
 
 export const httpNames: Record<SentHeader | ReceivedHeader | "kind" | "properties" | "token" | "omitted", string> = {
   id: "relais-id",
@@ -80,5 +81,5 @@ export function headerValue(text: string): string {
 }
 
 function inAscii(json: string): string {
-  return json.replace(/[^ -~]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
+  return json.replace(/[^ -~]/g, unicodeEscape);
 }

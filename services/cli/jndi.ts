@@ -3,6 +3,7 @@ import type { ConnectionSettings, DirectoryEntry } from "../../gen/relais/v1/adm
 import { isTopic, nameOf, portableNameOf } from "../../lib/amqp/addresses.js";
 import { checkAmqpUrl } from "../../lib/amqp/url.js";
 import { quote, RelaisError } from "../../lib/errors/relais-error.js";
+import { unicodeEscape } from "../../lib/message/unicode-escape.js";
 import { list } from "./arguments.js";
 import { type ClientFlags, clientCommand, reporting } from "./connected.js";
 
@@ -47,7 +48,7 @@ function urlOf(name: string, urls: readonly string[], { clientId, heartbeatMs }:
 /** Java reads such a file as Latin-1, and gives meanings to spaces and a few signs. */
 function print(properties: Properties): string {
   const escaped = (text: string, signs: RegExp): string =>
-    text.replace(signs, "\\$&").replace(/[^ -~]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
+    text.replace(signs, "\\$&").replace(/[^ -~]/g, unicodeEscape);
   const lines = Object.entries(properties).map(
     ([key, value]) => `${escaped(key, /[\\ :=#!]/g)}=${escaped(value, /\\|^ /g)}`,
   );

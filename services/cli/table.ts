@@ -1,6 +1,8 @@
+import { unicodeEscape } from "../../lib/message/unicode-escape.js";
+
 /** Apps choose some texts, which must not move the cursor or start a line of their own. */
 export function printable(text: string): string {
-  return text.replace(/\p{Cc}/gu, (sign) => `\\u${sign.charCodeAt(0).toString(16).padStart(4, "0")}`);
+  return text.replace(/\p{Cc}/gu, unicodeEscape);
 }
 
 export function table(rows: (string | number)[][]): string {
