@@ -6,7 +6,7 @@ import type { Connection } from "../../client/index.js";
 import { ownerOf } from "../../lib/routing/layout.js";
 import { eventually } from "../../scripts/launch.js";
 import { browsed, newQueue, newTopic, sendAll, unique } from "../conformance/kit.js";
-import { bodiesOf, numbers, take } from "../support/broker.js";
+import { bodiesOf, connectTo, numbers, take } from "../support/broker.js";
 import { cliFor } from "../support/cli.js";
 import { type Cluster, useCluster } from "../support/cluster.js";
 import { grpcStub } from "../support/grpc.js";
@@ -294,4 +294,12 @@ test("unary calls find a clustered queue's messages on any member", async () => 
   await client.call("ack", { tokens: [...found, ...(await waiting)].map(({ token }) => token) });
   await eventually(async () => (await observer.show(queue)).ready === 8);
   for await (const message of observer.browse(queue)) expect(message.redelivered).toBe(false);
+});
+
+test("a thousand queues can be created by their consumers at once", async () => {
+  const names = numbers(1000).map(() => unique());
+  const connection = await connectTo(cluster);
+  const consumers = await Promise.all(names.map((name) => connection.consume(name)));
+  await Promise.all(names.map((name) => connection.send(name, name)));
+  expect(bodiesOf((await Promise.all(consumers.map((consumer) => take(consumer, 1)))).flat())).toEqual(names);
 });

@@ -7,7 +7,16 @@ import { saslHeader } from "../../lib/amqp/frames.js";
 import { accepted } from "../../lib/amqp/performatives.js";
 import { symbolPair, typed } from "../../lib/amqp/values.js";
 import { startBroker } from "../../server/index.js";
-import { connectRhea, dialAmqp, frameOf, inboxOf, openTransaction, sendWith, textPayload } from "../support/amqp.js";
+import {
+  commandOf,
+  connectRhea,
+  dialAmqp,
+  frameOf,
+  inboxOf,
+  openTransaction,
+  sendWith,
+  textPayload,
+} from "../support/amqp.js";
 import { bodiesOf, connectTo, freshName, numbers, take, useBroker } from "../support/broker.js";
 import { cliFor } from "../support/cli.js";
 import { guardedBroker } from "../support/logins.js";
@@ -210,6 +219,22 @@ describe("links", () => {
     expect(message.application_properties).toEqual({ JMS_RelaisReason: "rejected", JMS_RelaisOrigin: `queue:${name}` });
   });
 
+  test("what is fetched ahead for a fast consumer goes to others as new once it stops", async () => {
+    const { name, native, settlesAt } = await queueOf(numbers(20_000).map(String));
+    const peer = await dialAmqp(broker).begin();
+    await peer.receiver(0, name);
+    let taken = 0;
+    while ((await native.show(name)).inFlight <= taken) {
+      peer.flow({ handle: 0, deliveryCount: taken, linkCredit: 100 });
+      taken += 100;
+      await peer.next("transfer", ({ deliveryId }) => deliveryId === taken - 1);
+    }
+    await settlesAt({ inFlight: taken });
+    expect(peer.frames.filter(({ type }) => type === "transfer").length).toBe(taken);
+    const [{ body, redelivered }] = await take(await native.consume(name), 1);
+    expect([body, redelivered]).toEqual([String(taken), false]);
+  });
+
   test("an outcome that is not settled is confirmed once it is durable, even over a range of 2^32", async () => {
     const { name, native } = await queueOf(["a", "b"]);
     const peer = await dialAmqp(broker).begin();
@@ -304,6 +329,28 @@ describe("transactions", () => {
     expect((await ask(1, Buffer.from("junk"), state)).outcome.error.condition).toBe("amqp:decode-error");
     expect((await discharge(false)).error.condition).toBe("amqp:transaction:rollback");
     await remains("in");
+  });
+
+  test("after commits that did not wait for their sends, one that does still gets its answers", async () => {
+    const { name, native } = await queueOf([]);
+    const peer = await dialAmqp(broker).begin();
+    await peer.sender(0, undefined, { target: { type: "coordinator" } });
+    await peer.sender(1, name);
+    let ids = 0;
+    const transfer = (handle: number, payload: Buffer, state = undefined) =>
+      frameOf({ type: "transfer", handle, deliveryId: ids++, state }, payload);
+    const ask = async (...frames: Buffer[]) => {
+      peer.socket.write(Buffer.concat(frames));
+      return (await peer.next("disposition", ({ last }) => last === ids - 1)).state;
+    };
+    for (const [round, waits] of [false, false, true, false].entries()) {
+      const { txnId } = await ask(transfer(0, commandOf({ type: "declare" })));
+      const state = { type: "transactional-state", txnId } as const;
+      const sends = ["a", "b"].map((letter) => transfer(1, textPayload(round + letter), state));
+      if (waits) expect(await ask(...sends.splice(0))).toMatchObject({ outcome: accepted });
+      expect(await ask(...sends, transfer(0, commandOf({ type: "discharge", txnId })))).toEqual(accepted);
+    }
+    expect(bodiesOf(await take(await native.consume(name), 8)).join()).toBe("0a,0b,1a,1b,2a,2b,3a,3b");
   });
 
   test("the coordinator's end rolls back", async () => {
