@@ -147,7 +147,7 @@ export class Channel {
       onBytes: () => {
         this.silentMs = 0;
       },
-      onLull: () => this.writeAll(),
+      onLull: this.flush,
       onClose: (cause, refusal) => {
         // A limit may well have room again in a moment, which a connection that is in use can wait for.
         if (refusal?.code === "UNAUTHENTICATED" || (refusal && this.settleOpened)) this.close(refusal);
@@ -276,14 +276,10 @@ export class Channel {
   }
 
   private readonly flush = (): void => {
-    this.writeAll();
-    this.flushScheduled = false;
-  };
-
-  private writeAll(): void {
     while (this.deferred.length > 0) for (const action of this.deferred.splice(0)) action();
+    this.flushScheduled = false;
     if (this.outbox.length > 0) this.write();
-  }
+  };
 
   private write(): void {
     const commands = this.outbox;

@@ -58,7 +58,7 @@ export class Lane {
       const parcel = this.waiting.shift();
       if (parcel === undefined) return;
       const number = this.nextNumber++;
-      this.inFlight.add(number, parcel);
+      this.inFlight.set(number, parcel);
       this.inFlightBytes += parcel.bytes;
       const answeredThrough = (this.inFlight.keys().next().value as number) - 1;
       parcel.transmit({ lane: this.id, number, answeredThrough }, (error, sent) => this.settle(number, error, sent));

@@ -62,7 +62,7 @@ interface Target {
   filling: Batch | undefined;
 }
 
-/** A connection's sends. Those made to one address in one turn of the event loop form a batch. */
+/** A connection's sends. Those made to one address in one turn of the event loop form a batch, or in a patient transaction those of a moment. */
 export class Producer {
   /** While set, sends are refused with it. */
   refusal: RelaisError | undefined;

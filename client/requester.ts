@@ -48,7 +48,8 @@ export class Requester {
       let isOver = false;
       const done: Done<QueuedMessage> = (error, reply) => {
         isOver = true;
-        this.pending.take(id ?? "");
+        // A request that could not be encoded has not used its id up, so the next may have it.
+        if (id !== undefined && this.pending.get(id) === done) this.pending.take(id);
         timer.cancel();
         stopListening?.();
         settle(error, reply);
@@ -62,7 +63,7 @@ export class Requester {
         if (isOver) return;
         // Some responders answer with a request's id and others with its correlation id, so the two are the same.
         id = producer.nextId;
-        this.pending.add(id, done);
+        this.pending.set(id, done);
         producer.send(address, body, { ...headers, replyTo, correlationId: id, ttlMs: timeoutMs }).catch(done);
       };
       if (this.replies !== undefined) send(this.replies);

@@ -155,14 +155,14 @@ export class Conversation {
 
   private async depart(saidGoodbye: boolean): Promise<void> {
     const { channel, scope } = this;
-    for (const { attachment } of scope.consumers) attachment.end();
+    const stopped = Array.from(scope.consumers, (feed) => (feed as Feed).stop());
     if (this.pendingBytes > 0) {
       await new Promise<void>((resolve) => {
         this.onIdle = resolve;
       });
     }
     const settlers = Array.from(scope.consumers, ({ attachment }) => attachment.settler);
-    await Promise.all([scope.hub.producer.close(), ...settlers.map((settler) => settler.idle())]);
+    await Promise.all([scope.hub.producer.close(), ...stopped, ...settlers.map((settler) => settler.idle())]);
     if (saidGoodbye) {
       await Promise.all(Array.from(scope.consumers, (feed) => feed.closed()));
       await channel.tell({ $case: "goodbye", value: {} }).catch(() => {});

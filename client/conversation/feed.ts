@@ -26,8 +26,8 @@ function windowBytesBeside(others: number): number {
 export interface FeedOptions extends Omit<ConsumeOptions, "onMessage" | "concurrency" | "onError"> {
   /** It gives messages as `pull` allows, however many are unsettled, instead of keeping to `prefetch`. */
   readonly pulling?: boolean;
-  /** With `pulling`: for a peer in a hurry it fetches as many again as `pull` allows. */
-  readonly fetchesAhead?: boolean;
+  /** With `pulling`: while this gives true, it fetches as many again as `pull` allows for a peer in a hurry. */
+  readonly mayFetchAhead?: () => boolean;
   /** The subscription's name does not belong to the client id. */
   readonly global?: boolean;
   /** A new selector keeps the subscription's messages. */
@@ -70,7 +70,7 @@ export class Feed implements Receiver {
   private constructor(
     private readonly conversation: Conversation,
     address: string,
-    { pulling = false, fetchesAhead, global = false, amend, ...options }: FeedOptions,
+    { pulling = false, mayFetchAhead, global = false, amend, ...options }: FeedOptions,
     private readonly sink: Sink,
   ) {
     const { channel, scope } = conversation;
@@ -80,7 +80,7 @@ export class Feed implements Receiver {
     const terms = { ...consume, pulling, subscription, windowBytes: windowBytesBeside(scope.consumers.size) };
     this.attachment = new Attachment(channel, scope, terms, () => this.pump(), owedBytesMax);
     this.credit = pulling ? 0 : Infinity;
-    this.lookahead = fetchesAhead ? new Lookahead(channel.settings.clock) : undefined;
+    this.lookahead = mayFetchAhead && new Lookahead(channel.settings.clock, mayFetchAhead);
   }
 
   static async open(conversation: Conversation, address: string, options: FeedOptions, sink: Sink): Promise<Feed> {
@@ -181,6 +181,14 @@ export class Feed implements Receiver {
     this.isPumping = false;
     if (attachment.ended) this.report();
     else if (this.credit !== Infinity) this.keepInStep();
+  }
+
+  /** The peer is leaving, and may have crashed. What was fetched ahead for it must not share the blame. */
+  async stop(): Promise<void> {
+    const { attachment, lookahead } = this;
+    const isAhead = lookahead !== undefined && !attachment.ended && (lookahead.count > 0 || !attachment.inbox.isEmpty);
+    attachment.end();
+    if (isAhead) await attachment.restart("retire").catch(() => {});
   }
 
   /** What the peer has not settled is given back, as seen. A durable subscription stays. */

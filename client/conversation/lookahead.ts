@@ -5,14 +5,17 @@ const hurryMs = 200;
 
 /**
  * How many messages to fetch beyond a peer's credit. One that gets through half of a wide credit in a moment would else
- * wait for the shard after each renewal. Any other gets none, so that slow consumers keep nothing from the rest.
+ * wait for the shard after each renewal. One whose last renewal was slow gets none, since others could have those messages.
  */
 export class Lookahead {
   count = 0;
   private sinceMs = -Infinity;
   private takenSince = 0;
 
-  constructor(private readonly clock: Pick<Clock, "steadyMs">) {}
+  constructor(
+    private readonly clock: Pick<Clock, "steadyMs">,
+    private readonly isAllowed: () => boolean,
+  ) {}
 
   onTaken(): void {
     this.takenSince++;
@@ -22,7 +25,7 @@ export class Lookahead {
     const nowMs = this.clock.steadyMs();
     const isSlow = nowMs - this.sinceMs > hurryMs || credit < creditMin;
     if (!isSlow && this.takenSince < credit / 2) return;
-    this.count = isSlow ? 0 : credit;
+    this.count = isSlow || !this.isAllowed() ? 0 : credit;
     [this.sinceMs, this.takenSince] = [nowMs, 0];
   }
 }

@@ -13,8 +13,7 @@ export class TransitMap<Key, Value> {
     return this.boxes.get(key)?.value;
   }
 
-  /** The key must be new. */
-  add(key: Key, value: Value): void {
+  set(key: Key, value: Value): void {
     this.boxes.set(key, { value });
   }
 

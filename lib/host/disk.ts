@@ -23,10 +23,14 @@ export interface WritableFile {
   close(): Promise<void>;
 }
 
-export async function withFile(disk: Disk, path: string, use: (file: WritableFile) => Promise<void>): Promise<void> {
+export async function withFile<Result>(
+  disk: Disk,
+  path: string,
+  use: (file: WritableFile) => Promise<Result>,
+): Promise<Result> {
   const file = await disk.open(path);
   try {
-    await use(file);
+    return await use(file);
   } finally {
     await file.close();
   }

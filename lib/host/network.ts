@@ -1,7 +1,10 @@
 /** An ordered stream of bytes, which may end or fall silent at any point. */
 export interface Socket {
-  /** The pieces must not change afterwards, except in ways that the receiver ignores. */
-  write(pieces: readonly Uint8Array[]): void;
+  /**
+   * The pieces must not change afterwards, except in ways that the receiver ignores. With `mayWait`, small writes that
+   * closely follow another are held until the event loop has handled its input, and share a system call.
+   */
+  write(pieces: readonly Uint8Array[], mayWait?: boolean): void;
   /** What was written and has not left this process. Absent where writes never wait. */
   readonly unsentBytes?: number;
   /** Sends what was written, if it can. No handler is called afterwards. */

@@ -18,8 +18,7 @@ class TcpSocket implements Socket {
   onData: Socket["onData"] = () => {};
   onClose: Socket["onClose"] = () => {};
   private open = true;
-  /** Something has left in this turn of the event loop. */
-  private hasWritten = false;
+  private isGathering = false;
 
   private readonly socket: net.Socket;
 
@@ -40,28 +39,28 @@ class TcpSocket implements Socket {
     return this.socket.writableLength;
   }
 
-  write(pieces: readonly Uint8Array[]): void {
+  write(pieces: readonly Uint8Array[], mayWait = false): void {
     if (!this.open) return;
     const { socket } = this;
-    // All that is written in one go leaves in one system call. So do the small writes that follow it in that turn.
+    // All that is written in one go leaves in one system call.
     if (socket.writableCorked === 0) {
       socket.cork();
-      if (!this.hasWritten) process.nextTick(this.flushFirst);
+      if (!this.isGathering) process.nextTick(mayWait ? this.flushAndGather : this.flush);
     }
     for (const piece of pieces) socket.write(piece);
-    if (this.hasWritten && socket.writableLength >= gatheredBytesMax) process.nextTick(this.flush);
+    if (this.isGathering && (!mayWait || socket.writableLength >= gatheredBytesMax)) process.nextTick(this.flush);
   }
 
   private readonly flush = (): void => this.socket.uncork();
 
-  private readonly flushFirst = (): void => {
+  private readonly flushAndGather = (): void => {
     this.flush();
-    this.hasWritten = true;
-    setImmediate(this.endTurn);
+    this.isGathering = true;
+    setImmediate(this.endGathering);
   };
 
-  private readonly endTurn = (): void => {
-    this.hasWritten = false;
+  private readonly endGathering = (): void => {
+    this.isGathering = false;
     this.flush();
   };
 

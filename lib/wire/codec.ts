@@ -142,6 +142,7 @@ const lastNumber = {
 };
 const noBytes: Buffer = Buffer.alloc(0);
 
+/** As with the writer, the frames have no floats and no bigints. `Message` has both, and must not come here. */
 class FrameReader extends BinaryReader {
   private source = noBytes;
 

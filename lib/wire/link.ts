@@ -74,7 +74,8 @@ export class Link {
     const headBytes = byteLength(pieces);
     pieces[0].writeUInt32LE(headBytes + byteLength(attachment), 0);
     pieces[0].writeUInt32LE(headBytes - prefixBytes, 4);
-    this.socket.write(attachment.length === 0 ? pieces : [...pieces, ...attachment]);
+    // Many clients' requests come in one turn. An entry must not wait, or the primary would sync before its backups.
+    this.socket.write(attachment.length === 0 ? pieces : [...pieces, ...attachment], kind.$case === "request");
   }
 
   /** Tells the other side why, and closes. */

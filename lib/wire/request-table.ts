@@ -42,7 +42,7 @@ export class RequestTable<Request, Result> {
     const id = this.nextId++;
     const transmitted = this.transmit !== undefined;
     const deadlineMs = this.elapsedMs + timeoutMs;
-    this.pending.add(id, { request, done, deadlineMs, transmissions: Number(transmitted), transmitted });
+    this.pending.set(id, { request, done, deadlineMs, transmissions: Number(transmitted), transmitted });
     this.transmit?.(id, request);
   }
 

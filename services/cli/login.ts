@@ -48,6 +48,8 @@ export async function loginOf({
   );
   if (passwordFile && !password) throw new RelaisError("INVALID_ARGUMENT", `${passwordFile} is empty.`);
   if (user && !password) throw new RelaisError("INVALID_ARGUMENT", "--user needs RELAIS_PASSWORD or --password-file.");
+  // A fault of the file would else look like one of the broker.
+  if (tokenFile && !user) await readSecret(tokenFile);
   const token = tokenFile ? () => readSecret(tokenFile) : RELAIS_TOKEN || undefined;
   return {
     ...(user ? { user, password } : { token }),

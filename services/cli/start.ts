@@ -54,7 +54,7 @@ export async function runStandalone(flags: StartFlags, stopped: Promise<undefine
     },
   ]).catch((error) => console.error(`relais: cannot write running.json: ${error.message}`));
   console.log(
-    `Relais serves gRPC on ${grpc}, ${amqpOn ? `AMQP on ${amqp}, ` : ""}${stompOn ? `STOMP on ${stomp}, ` : ""}and HTTP on ${http}, with its data in ${data}.\n\n${firstSteps([grpc], http, tls)}`,
+    `Relais serves gRPC on ${grpc}, ${amqpOn ? `AMQP on ${amqp}, ` : ""}${stompOn ? `STOMP on ${stomp}, ` : ""}and HTTP on ${http}, with its data in ${data}.\n\n${firstSteps([grpc], http, tls, adminPasswordFile)}`,
   );
 
   const failure = await Promise.race([stopped, broker.failed]);

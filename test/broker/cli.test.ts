@@ -118,3 +118,8 @@ test.each([
 test("status lists the shard and its primary", async () => {
   expect((await relais(["status"])).stdout).toMatch(/^0 +1 +standalone +standalone +standalone +serving$/m);
 });
+
+test("a token file that is missing is not taken for a broker that is away", async () => {
+  const { status, stderr } = await relais(["list", "--token-file", join(scratch(), "absent")]);
+  expect([status, stderr]).toEqual([1, expect.stringMatching(/^(?!.*reach a broker).*absent/)]);
+});

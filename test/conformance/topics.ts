@@ -179,6 +179,9 @@ export function topics({ open }: Kit) {
     expect(bodiesOf(await Promise.all(numbers(50).map((number) => client.request(queue, number))))).toEqual(
       numbers(50).map((number) => 2 * number),
     );
+    // The first cannot be encoded, so the second gets the id that it would have had.
+    const [unfit, fit] = await Promise.allSettled([client.request(queue, () => {}), client.request(queue, 4)]);
+    expect([unfit.status, fit.value?.body]).toEqual(["rejected", 8]);
   });
 
   test.each(["temporaryQueue", "temporaryTopic"])(

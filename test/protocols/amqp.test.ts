@@ -219,20 +219,39 @@ describe("links", () => {
     expect(message.application_properties).toEqual({ JMS_RelaisReason: "rejected", JMS_RelaisOrigin: `queue:${name}` });
   });
 
-  test("what is fetched ahead for a fast consumer goes to others as new once it stops", async () => {
-    const { name, native, settlesAt } = await queueOf(numbers(20_000).map(String));
+  /** It takes messages by the hundred, until the broker holds more for it than that, or up to `takenMax`. */
+  async function hurried(takenMax: number, settings = {}) {
+    const queue = await queueOf(numbers(takenMax + 500).map(String), settings);
     const peer = await dialAmqp(broker).begin();
-    await peer.receiver(0, name);
+    await peer.receiver(0, queue.name);
     let taken = 0;
-    while ((await native.show(name)).inFlight <= taken) {
+    while (taken < takenMax && (await queue.native.show(queue.name)).inFlight <= taken) {
       peer.flow({ handle: 0, deliveryCount: taken, linkCredit: 100 });
       taken += 100;
       await peer.next("transfer", ({ deliveryId }) => deliveryId === taken - 1);
     }
+    return { ...queue, peer, taken };
+  }
+
+  test("what is fetched ahead for a fast consumer goes to others as new once it pauses", async () => {
+    const { name, native, settlesAt, peer, taken } = await hurried(20_000);
+    expect(taken).toBeLessThan(20_000);
     await settlesAt({ inFlight: taken });
     expect(peer.frames.filter(({ type }) => type === "transfer").length).toBe(taken);
     const [{ body, redelivered }] = await take(await native.consume(name), 1);
     expect([body, redelivered]).toEqual([String(taken), false]);
+  });
+
+  test("its crash is not blamed on what was fetched ahead", async () => {
+    const { name, native, settlesAt, peer, taken } = await hurried(20_000);
+    peer.socket.destroy();
+    await settlesAt({ inFlight: 0 });
+    const again = await take(await native.consume(name), taken + 100);
+    expect(again.map(({ redelivered }) => redelivered)).toEqual(numbers(taken + 100).map((index) => index < taken));
+  });
+
+  test("nothing is fetched ahead where a deadline would run for it", async () => {
+    expect((await hurried(2000, { ackDeadline: "1h" })).taken).toBe(2000);
   });
 
   test("an outcome that is not settled is confirmed once it is durable, even over a range of 2^32", async () => {

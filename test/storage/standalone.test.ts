@@ -6,6 +6,7 @@ import { describe, expect, onTestFinished, test } from "vitest";
 import { connect } from "../../client/index.js";
 import { eventually, Launched, launchRelais, relaisCommand } from "../../scripts/launch.js";
 import { startBroker } from "../../server/index.js";
+import { firstSteps } from "../../services/cli/welcome.js";
 import { bodiesOf, connectTo, numbers, take } from "../support/broker.js";
 import { run } from "../support/cli.js";
 import { scratch } from "../support/scratch.js";
@@ -125,6 +126,16 @@ describe("recovery", () => {
 });
 
 describe("starting", () => {
+  test("the first step also works on a broker that asks for a login", async () => {
+    const passwordFile = join(scratch(), "admin.txt");
+    writeFileSync(passwordFile, "a long enough password");
+    const { launched } = await launchRelais("start", scratch(), {}, ["--admin-password-file", passwordFile]);
+    const steps = Array.from(launched.output.matchAll(/^ {2}(.*relais .*)$/gm), ([, step]) => step);
+    expect(await run(["sh", "-ec", steps.join("\n")])).toMatchObject({ status: 0, stdout: "Hello, world\n" });
+    await launched.stop();
+    expect(firstSteps(["0.0.0.0:7601"], "[::]:7680")).toMatch(/127.0.0.1:7680.*--servers 127.0.0.1:7601/s);
+  });
+
   test("prints a first step that works, writes running.json, and stops cleanly on SIGTERM", async () => {
     const data = scratch();
     const { launched, processes } = await launchRelais("start", data);

@@ -8,7 +8,7 @@ test.each([
   { credit: 10, taken: 10, waitMs: 1, count: 0 },
 ])("$taken of a credit of $credit in $waitMs ms have $count fetched ahead", ({ credit, taken, waitMs, count }) => {
   let nowMs = 0;
-  const lookahead = new Lookahead({ steadyMs: () => nowMs });
+  const lookahead = new Lookahead({ steadyMs: () => nowMs }, () => true);
   lookahead.onCredit(credit);
   for (let left = taken; left > 0; left--) lookahead.onTaken();
   nowMs += waitMs;

@@ -1,4 +1,4 @@
-import type { Feed, Sink } from "../../../client/conversation/feed.js";
+import type { Feed, FeedOptions, Sink } from "../../../client/conversation/feed.js";
 import type { ReceivedMessage } from "../../../client/message.js";
 import { capabilityOf, nameOf } from "../../../lib/amqp/addresses.js";
 import { type Attach, type Outcome, type Source, settleMode } from "../../../lib/amqp/performatives.js";
@@ -8,7 +8,6 @@ import { OutboundLink } from "./outbound-link.js";
 import { addressOf, filtersOf, subscriptionNameOf, subscriptionOf } from "./sources.js";
 
 const unsettledState = 2;
-const byCredit = { pulling: true, fetchesAhead: true };
 
 export class ConsumerLink extends OutboundLink implements Sink {
   readonly unsettledIds = new Set<number>();
@@ -67,11 +66,16 @@ export class ConsumerLink extends OutboundLink implements Sink {
       ? await this.createTemporary(source.capabilities)
       : [addressOf(source), source.address];
     const { filter, ...filters } = filtersOf(source, address);
-    const options = { ...filters, ...subscriptionOf(linkName, source, address), ...byCredit };
+    const options = { ...filters, ...subscriptionOf(linkName, source, address), ...this.byCredit(address) };
     this.feed = await this.connection.conversation.consume(address, options, this);
     if (options.durable) this.durable = { name: subscriptionNameOf(linkName), global: options.global === true };
     this.defaultOutcome = source.defaultOutcome ?? this.defaultOutcome;
     return { ...source, address: name, filter };
+  }
+
+  /** A deadline would run for messages that the peer has not been sent. */
+  private byCredit(address: string): FeedOptions {
+    return { pulling: true, mayFetchAhead: () => this.connection.conversation.hasNoDeadline(address) };
   }
 
   /** This is how JMS unsubscribes: it attaches by name alone, and then closes the link. */
@@ -86,7 +90,7 @@ export class ConsumerLink extends OutboundLink implements Sink {
   }
 
   private async resume(address: string): Promise<void> {
-    this.feed = await this.connection.conversation.consume(address, byCredit, this);
+    this.feed = await this.connection.conversation.consume(address, this.byCredit(address), this);
     if (this.isLive) this.onCredit();
   }
 }

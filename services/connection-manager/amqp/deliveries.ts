@@ -23,7 +23,7 @@ export class Deliveries {
   constructor(private readonly session: AmqpSession) {}
 
   add(id: number, link: ConsumerLink, message: ReceivedMessage): void {
-    this.all.add(id, { id, link, message });
+    this.all.set(id, { id, link, message });
     link.unsettledIds.add(id);
   }
 

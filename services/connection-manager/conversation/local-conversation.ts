@@ -4,7 +4,7 @@ import type { Feed } from "../../../client/conversation/feed.js";
 import type { StreamHandlers } from "../../../client/transport.js";
 import type { RelaisError } from "../../../lib/errors/relais-error.js";
 import type { Clock } from "../../../lib/host/clock.js";
-import { isTemporary } from "../../../lib/message/address.js";
+import { isTemporary, parseAddress, rootOf } from "../../../lib/message/address.js";
 import { heartbeatMsMax, MiB, timeoutMsDefault } from "../../../lib/message/limits.js";
 import type { Pass } from "../access/pass.js";
 import type { Gateway } from "../gateway.js";
@@ -69,6 +69,12 @@ export class LocalConversation extends Conversation {
 
   isMadeOnUse(address: string): boolean {
     return this.gateway.catalog.autoCreates && address.startsWith("queue:") && !isTemporary(address);
+  }
+
+  /** False if that cannot be told here, as for a subscription's own address. */
+  hasNoDeadline(address: string): boolean {
+    const record = this.gateway.catalog.live(rootOf(parseAddress(address, true)));
+    return record !== undefined && ![record.main, record.deadLetters].some((setup) => setup?.settings?.ackDeadlineMs);
   }
 
   /** Answers what the session has taken, and ends with this cause. No message is blamed. */

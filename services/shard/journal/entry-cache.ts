@@ -30,14 +30,16 @@ export class EntryCache {
   }
 
   get(position: number): Entry | undefined {
-    return this.entries.get(position);
+    const entry = this.entries.get(position);
+    if (entry === undefined) this.sinceMissBytes = 0;
+    return entry;
   }
 
   add(entry: Entry): void {
-    if (this.get(entry.position) !== undefined) return;
+    if (this.entries.get(entry.position) !== undefined) return;
     const bytesMax = this.sinceMissBytes < afterMissBytes ? cacheBytesMax.afterMiss : cacheBytesMax.usual;
     while (this.bytes > bytesMax) this.bytes -= costOf(this.entries.take(this.positions.shift() as number) as Entry);
-    this.entries.add(entry.position, entry);
+    this.entries.set(entry.position, entry);
     this.positions.push(entry.position);
     this.bytes += costOf(entry);
     this.sinceMissBytes += costOf(entry);
@@ -55,7 +57,6 @@ export class EntryCache {
   }
 
   private async readFromDisk(extents: readonly Extent[]): Promise<Uint8Array[]> {
-    this.sinceMissBytes = 0;
     const pin = { from: Infinity, to: 0 };
     let bytes = 0;
     for (const { position, length } of extents) {

@@ -6,6 +6,7 @@ import { sleep } from "../../../lib/host/clock.js";
 import { type Disk, withFile } from "../../../lib/host/disk.js";
 import type { FileHost } from "../../../lib/host/host.js";
 import { DamageError, temporarySuffix } from "../../../lib/host/sealed-file.js";
+import { MiB } from "../../../lib/message/limits.js";
 import { joined } from "../../../lib/message/opaque.js";
 import { decodeFrame, type Encoder, encodePieces } from "../../../lib/wire/codec.js";
 import { buildFileHeader, fileHeaderBytes, parseFileHeader } from "../journal/file-header.js";
@@ -19,10 +20,11 @@ const blockPrefixBytes = 8;
 const chunksPerBlock = 32;
 const recordsPerBlock = 4096;
 /** A sync of hundreds of megabytes at once would hold up the journal's syncs behind it. */
-const blocksPerSync = 16;
+const syncBytes = 4 * MiB;
 /** It rests this many times as long as it has worked, so that whatever takes several turns of the event loop gets them. */
 const restFactor = 2;
 const restMsMax = 20;
+const hurriedBlocksPerTurn = 8;
 
 const emptyBlock = CheckpointBlock.decode(new Uint8Array(0));
 /** Of the field `CheckpointBlock.dedups`. */
@@ -33,6 +35,8 @@ export const dedupBlock: Encoder<DedupImage> = {
   encode: ({ rest, ids }, writer) => Dedup.encode(rest, writer.uint32(dedupsTag).fork()).raw(ids).join(),
 };
 
+export type Pace = "gentle" | "hurried" | "stop";
+
 export interface Checkpoint {
   readonly position: number;
   readonly bytes: number;
@@ -42,17 +46,18 @@ export function checkpointPath(directory: string): string {
   return join(directory, "checkpoint");
 }
 
-/** Writes the snapshot beside the current checkpoint, a block at a time. Returns its size, or 0 if it is no longer wanted. */
+/** Writes the snapshot beside the current checkpoint, a block at a time. Returns its size, or 0 if it was told to stop. */
 export async function draftCheckpoint(
   { disk, clock }: FileHost,
   directory: string,
   head: CheckpointHead,
   snapshot: Snapshot,
   onChunk: (chunk: Chunk) => void,
-  isWanted = (): boolean => true,
+  pace = (): Pace => "hurried",
 ): Promise<number> {
-  let [offset, written, startMs] = [fileHeaderBytes, 0, clock.steadyMs()];
-  await withFile(disk, checkpointPath(directory) + temporarySuffix, async (file) => {
+  const path = checkpointPath(directory) + temporarySuffix;
+  let [offset, syncedOffset, written, startMs] = [fileHeaderBytes, 0, 0, clock.steadyMs()];
+  const isWhole = await withFile(disk, path, async (file) => {
     await file.truncate(0);
     await file.write([buildFileHeader("RLSC", { salt: 0, position: head.position })], 0);
     for (const pieces of blocksOf(head, snapshot, onChunk)) {
@@ -62,18 +67,24 @@ export async function draftCheckpoint(
       prefix.writeUInt32LE(crc32(block, offset % 2 ** 32), 4);
       await file.write([prefix, block], offset);
       offset += blockPrefixBytes + block.length;
-      const restMs = Math.min(restFactor * (clock.steadyMs() - startMs), restMsMax);
-      if (++written % blocksPerSync === 0) await file.sync();
-      else await (restMs > 0 ? sleep(clock, restMs) : new Promise<void>((resolve) => clock.soon(resolve)));
+      const isGentle = pace() === "gentle";
+      const restMs = isGentle ? Math.min(restFactor * (clock.steadyMs() - startMs), restMsMax) : 0;
+      if (offset - syncedOffset >= syncBytes) {
+        syncedOffset = offset;
+        await file.sync();
+      } else if (restMs > 0) await sleep(clock, restMs);
+      else if (isGentle || ++written % hurriedBlocksPerTurn === 0)
+        await new Promise<void>((resolve) => clock.soon(resolve));
+      if (pace() === "stop") return false;
       startMs = clock.steadyMs();
-      if (isWanted()) continue;
-      snapshot.discard();
-      offset = 0;
-      return;
     }
     await file.sync();
+    return true;
   });
-  return offset;
+  if (isWhole) return offset;
+  snapshot.discard();
+  await disk.remove(path);
+  return 0;
 }
 
 function* blocksOf(head: CheckpointHead, snapshot: Snapshot, onChunk: (chunk: Chunk) => void): Generator<Uint8Array[]> {

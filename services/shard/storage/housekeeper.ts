@@ -4,7 +4,7 @@ import { KiB, MiB } from "../../../lib/message/limits.js";
 import { type Entry, endOf } from "../journal/entry.js";
 import { type Segment, segmentFrom } from "../journal/segment.js";
 import { Snapshot } from "../state/snapshot.js";
-import { adoptCheckpoint, draftCheckpoint } from "./checkpoint-file.js";
+import { adoptCheckpoint, draftCheckpoint, type Pace } from "./checkpoint-file.js";
 import type { ReplicaStorage } from "./replica-storage.js";
 import { SegmentUsage } from "./segment-usage.js";
 
@@ -36,6 +36,7 @@ export class Housekeeper {
   private sinceCheckpoint = { ms: 0, entries: 0, garbageBytes: 0 };
   private idle = { ms: 0, end: -1 };
   private measuring = false;
+  private wasCutShort = false;
 
   constructor(
     private readonly host: Host,
@@ -130,14 +131,20 @@ export class Housekeeper {
     const snapshot = new Snapshot(storage.state);
     const epochs = storage.epochs.filter((start) => start.position < position);
     const head = { position, epochs, ...snapshot.counters };
-    // A failover waits for a pause, and a large checkpoint takes seconds.
-    const isWanted = (): boolean => !this.closed && this.pauses === 0;
-    const bytes = await draftCheckpoint(host, directory, head, snapshot, (chunk) => usage.add(chunk), isWanted);
-    if (bytes === 0) return;
+    const bytes = await draftCheckpoint(
+      host,
+      directory,
+      head,
+      snapshot,
+      (chunk) => usage.add(chunk),
+      () => this.paceSince(position),
+    );
+    this.wasCutShort = bytes === 0;
+    if (this.wasCutShort) return;
 
     // A primary's state runs ahead of the commit, and a checkpoint cannot be taken back.
     while (Math.min(storage.committed, journal.synced) < position) {
-      if (!isWanted()) return;
+      if (this.closed || this.pauses > 0) return;
       await sleep(host.clock, 5);
     }
     await adoptCheckpoint(host.disk, directory);
@@ -148,6 +155,16 @@ export class Housekeeper {
     this.sinceCheckpoint = { ms: 0, entries: appliedEntries, garbageBytes };
     const sparse = Array.from(usage.liveBytes).filter(([{ start, end }, live]) => live < (end - start) / 2);
     if (sparse.length > 0) this.onSparse(sparse.map(([segment]) => segment));
+  }
+
+  /**
+   * A failover waits for a pause, so that stops a checkpoint, but not two in a row: a link that keeps breaking would
+   * let none finish. No segment is dropped before it does.
+   */
+  private paceSince(position: number): Pace {
+    const { end, segmentBytes } = this.storage.journal;
+    if (this.closed || (this.pauses > 0 && !this.wasCutShort)) return "stop";
+    return this.pauses > 0 || this.diskFull || end - position > 2 * segmentBytes ? "hurried" : "gentle";
   }
 
   /** Recovery reads only from the checkpoint on. This checks the older segments, slowly. */
