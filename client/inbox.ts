@@ -22,6 +22,7 @@ interface Buffered {
 
 /** A consumer's prefetched messages. They stay encoded until the app takes them. */
 export class Inbox {
+  /** Of messages. */
   count = 0;
   private readonly deliveries = new Fifo<Buffered>();
   private owedBytes = 0;

@@ -62,7 +62,10 @@ interface Target {
   filling: Batch | undefined;
 }
 
-/** A connection's sends. Those made to one address in one turn of the event loop form a batch, or in a patient transaction those of a moment. */
+/**
+ * A connection's sends. Those made to one address in one turn of the event loop form a batch. In a patient transaction
+ * a batch waits a moment longer.
+ */
 export class Producer {
   /** While set, sends are refused with it. */
   refusal: RelaisError | undefined;
