@@ -10,8 +10,11 @@ import {
   writeFileSync,
 } from "node:fs";
 import { join } from "node:path";
-import { expect, test } from "vitest";
+import { Readable } from "node:stream";
+import { expect, onTestFinished, test } from "vitest";
+import { parseEndpoint } from "../../lib/config/endpoint.js";
 import { eventually } from "../../scripts/launch.js";
+import { Folder } from "../../services/connector/ftp/folder.js";
 import { connectTo, freshName, numbers, take, useBroker } from "../support/broker.js";
 import { contentOf, declare, linkTo, statusOf, whenEmpty, whenIn } from "../support/connectors.js";
 import { scratch } from "../support/scratch.js";
@@ -100,6 +103,16 @@ test.each([
   await app.send(name, "waits");
   expect((await whenIn(app, name, "failing")).fault).toMatch(cause);
   expect([server.names(), (await app.show(name)).ready]).toEqual([[], 1]);
+});
+
+test("empty files go out over TLS, although they end before their handshake would", async () => {
+  const server = await vsftpd("upgrade");
+  const secure = { security: "upgrade", tls: { ca: readFileSync(tls.ca.file) }, timeoutMs: 30_000 };
+  const folder = new Folder({ ...parseEndpoint(server.address), ...secure });
+  onTestFinished(() => folder.close());
+  await folder.open(server.root);
+  for (const number of numbers(60)) await folder.write(`${number}`, Readable.from([Buffer.alloc(0)]));
+  expect(server.names().length).toBe(60);
 });
 
 test("a PASV answer cannot lead to another host", async () => {

@@ -1,5 +1,7 @@
+import { once } from "node:events";
 import { isIP } from "node:net";
-import type { Readable, Writable } from "node:stream";
+import { Readable, type Writable } from "node:stream";
+import { TLSSocket } from "node:tls";
 import { Client, type FileInfo, FTPError, parseList } from "basic-ftp";
 import type { FolderSettings } from "../../../lib/connectors/ftp-settings.js";
 import { quote } from "../../../lib/errors/relais-error.js";
@@ -108,7 +110,12 @@ export class Folder implements Line {
   }
 
   async write(name: string, from: Readable): Promise<void> {
-    await this.client.uploadFrom(from, `./${name}`);
+    const content = Readable.from(this.endingAfterHandshake(from), { objectMode: false });
+    from.once("error", (error) => content.destroy(error));
+    await this.client.uploadFrom(
+      content.on("error", () => {}),
+      `./${name}`,
+    );
   }
 
   /** Gives a refusal of the new name, and throws any other. */
@@ -122,6 +129,14 @@ export class Folder implements Line {
 
   async remove(name: string): Promise<void> {
     await this.client.remove(`./${name}`);
+  }
+
+  /** The library takes a resumed TLS session for a finished handshake. An empty file would end it, and be refused. */
+  private async *endingAfterHandshake(from: Readable): AsyncGenerator<Buffer> {
+    yield* from;
+    const socket = this.client.ftp.dataSocket;
+    if (socket instanceof TLSSocket && !socket.authorized && !socket.authorizationError)
+      await once(socket, "secureConnect");
   }
 
   private async location(): Promise<string> {
