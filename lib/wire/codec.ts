@@ -143,7 +143,7 @@ const lastNumber = {
 const noBytes: Buffer = Buffer.alloc(0);
 
 /** As with the writer, the frames have no floats and no bigints. `Message` has both, and must not come here. */
-class FrameReader extends BinaryReader {
+class ReusedReader extends BinaryReader {
   private source = noBytes;
 
   /** Making a new reader takes longer than reading a small frame. */
@@ -175,7 +175,7 @@ class FrameReader extends BinaryReader {
   }
 }
 
-const reader = new FrameReader(noBytes);
+const reader = new ReusedReader(noBytes);
 
 export function decodeFrame<Value>(decoder: Decoder<Value>, bytes: Buffer): Value {
   try {

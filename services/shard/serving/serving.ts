@@ -172,7 +172,7 @@ export class Serving {
       if (end > this.log.storage.committed || bodies === undefined) break;
       if ("client" in output) this.clients.links.get(output.client)?.send(output.frame, bodies);
       else if ("to" in output) this.post.send(output.to, output.kind, bodies);
-      else this.call(output, bodies);
+      else this.call(output);
       this.heldBytes -= bytes;
       count++;
     }
@@ -280,15 +280,12 @@ export class Serving {
     if (!this.closed) onRead(this.openStep(), bytes);
   }
 
-  private call({ shard, request, onAnswer }: Call, bodies: readonly Uint8Array[]): void {
+  private call({ shard, request, onAnswer }: Call): void {
     const { host, view } = this.log.seat;
     const peer = this.peers.get(shard) ?? new ShardLink(host, view, shard);
     this.peers.set(shard, peer);
-    peer.request(
-      request,
-      callTimeoutMs,
-      (error, result) => this.desk.admit(() => this.closed || onAnswer(this.openStep(), error, result)),
-      bodies,
+    peer.request(request, callTimeoutMs, (error, result) =>
+      this.desk.admit(() => this.closed || onAnswer(this.openStep(), error, result)),
     );
   }
 

@@ -17,7 +17,7 @@ export function encodeId(id: string): Buffer {
 
 /**
  * Encoded ids with their times, numbered from 0. It has a fixed capacity, and what it has never changes. It lies outside
- * the heap, where a million strings would make each collection and each checkpoint take a quarter of a second.
+ * the heap, where a million strings would slow each full collection and each checkpoint down.
  */
 export class IdLog {
   count = 0;
