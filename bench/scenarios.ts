@@ -102,6 +102,14 @@ function flow(
   };
 }
 
+function inThreeSizes(name: string, window: number, shape: Shape, ...targets: [number][]): Record<string, Scenario> {
+  return {
+    [name]: flow(1024, window, shape, ...targets),
+    [`${name}-small`]: flow(128, window, shape, ...targets),
+    [`${name}-large`]: flow(65_536, 64, shape, ...targets),
+  };
+}
+
 /** From a signal to the queue's leader until a send that was made after it is confirmed. */
 function outage(signal: NodeJS.Signals, atMost: number): Scenario {
   const run: Scenario["run"] = async (contender, name) => {
@@ -141,12 +149,12 @@ export const scenarios: Record<string, Scenario> = {
   jms: flow(1024, 1000, byQpid("queue"), [2]),
   "jms-transactions": flow(1024, 1, byQpid("transactions", transactionSize), [2]),
   "jms-selectors": flow(1024, 1000, byQpid("selectors"), [2]),
-  amqp: flow(1024, 1000, over("amqp", amqpPath), [2]),
+  ...inThreeSizes("amqp", 1000, over("amqp", amqpPath), [2]),
   rhea: flow(1024, 1000, over("amqp", rheaPath)),
-  stomp: flow(1024, 1000, over("stomp", stompPath), [2]),
-  websocket: flow(1024, 1000, over("websocket", stompPath), [2]),
-  rest: flow(1024, 64, over("rest", restPath, [])),
-  soap: flow(1024, 64, over("soap", soapPath, [])),
+  ...inThreeSizes("stomp", 1000, over("stomp", stompPath), [2]),
+  ...inThreeSizes("websocket", 1000, over("websocket", stompPath), [2]),
+  ...inThreeSizes("rest", 64, over("rest", restPath, [])),
+  ...inThreeSizes("soap", 64, over("soap", soapPath, [])),
   crash: outage("SIGKILL", 100),
   freeze: outage("SIGSTOP", 2000),
 };
